@@ -1,0 +1,16 @@
+/* Tables of options: an unknown name is refused, with the nearest known one. */
+#ifndef KF_DATA_OPTIONS_H
+#define KF_DATA_OPTIONS_H
+
+#include <lua.h>
+
+/* The edit distance, ignoring case; swapping two neighbours is one edit. Large if a word is very long. */
+int kf_edit_distance(const char *a, const char *b);
+
+/* Raises a Usage error unless index holds nil, or a table whose keys are all in the NULL-ended names.
+ * `call` names the function in the message, as in "client:get". */
+void kf_check_options(lua_State *L, int index, const char *call, const char *const names[]);
+
+void kf_open_options(lua_State *L);
+
+#endif

@@ -1,0 +1,81 @@
+/* The entry points of `require "kflua"` and `require "kflua.core"`. */
+#include "data/error.h"
+#include "data/options.h"
+#include "host/embedded.h"
+#include "kflua.h"
+
+#include <lauxlib.h>
+#include <string.h>
+
+static void load_embedded(lua_State *L, const kf_embedded *file) {
+    if (luaL_loadbufferx(L, (const char *)file->code, file->size, file->name, "b") != LUA_OK) lua_error(L);
+}
+
+/* core.embedded(name) -> the compiled file as a function, or nothing */
+static int embedded(lua_State *L) {
+    const char *name = luaL_checkstring(L, 1);
+    for (const kf_embedded *file = kf_embedded_files; file->name; file++) {
+        if (strcmp(file->name, name) != 0) continue;
+        load_embedded(L, file);
+        return 1;
+    }
+    return 0;
+}
+
+/* core.embedded_names(prefix) -> a list */
+static int embedded_names(lua_State *L) {
+    size_t size;
+    const char *prefix = luaL_checklstring(L, 1, &size);
+    lua_newtable(L);
+    for (const kf_embedded *file = kf_embedded_files; file->name; file++) {
+        if (strncmp(file->name, prefix, size) != 0) continue;
+        lua_pushstring(L, file->name);
+        lua_rawseti(L, -2, luaL_len(L, -2) + 1);
+    }
+    return 1;
+}
+
+/* Puts `embedded` first in package.searchers, so that no file on the path can shadow a part of kflua. */
+static void add_searcher(lua_State *L) {
+    int top = lua_gettop(L);
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+    if (lua_getfield(L, -1, "package") != LUA_TTABLE || lua_getfield(L, -1, "searchers") != LUA_TTABLE)
+        luaL_error(L, "kflua needs Lua's package library");
+    if (lua_rawgeti(L, -1, 1) == LUA_TNIL || lua_tocfunction(L, -1) != embedded) {
+        for (lua_Integer i = luaL_len(L, -2); i > 0; i--) {
+            lua_rawgeti(L, -2, i);
+            lua_rawseti(L, -3, i + 1);
+        }
+        lua_pushcfunction(L, embedded);
+        lua_rawseti(L, -3, 1);
+    }
+    lua_settop(L, top);
+}
+
+int luaopen_kflua_core(lua_State *L) {
+    static const luaL_Reg functions[] = {{"embedded", embedded}, {"embedded_names", embedded_names}, {0}};
+    luaL_checkversion(L);
+    /* One core a state, even for a test runner that empties package.loaded. */
+    if (lua_getfield(L, LUA_REGISTRYINDEX, "kflua.core") == LUA_TTABLE) return 1;
+    add_searcher(L);
+    luaL_newlib(L, functions);
+    lua_pushliteral(L, KFLUA_VERSION);
+    lua_setfield(L, -2, "version");
+
+    /* Each of these adds its functions to the table on top of the stack. */
+    kf_open_error(L);
+    kf_open_options(L);
+
+    lua_pushvalue(L, -1);
+    lua_setfield(L, LUA_REGISTRYINDEX, "kflua.core");
+    return 1;
+}
+
+int luaopen_kflua(lua_State *L) {
+    luaL_requiref(L, "kflua.core", luaopen_kflua_core, 0);
+    lua_pushcfunction(L, embedded);
+    lua_pushliteral(L, "kflua");
+    lua_call(L, 1, 1);
+    lua_call(L, 0, 1);
+    return 1;
+}

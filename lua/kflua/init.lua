@@ -1,0 +1,3 @@
+local core = require "kflua.core"
+
+return { version = core.version }
