@@ -1,8 +1,17 @@
 /* The entry points of `require "kflua"` and `require "kflua.core"`. */
+#include "data/digest.h"
 #include "data/error.h"
+#include "data/json.h"
+#include "data/number.h"
 #include "data/options.h"
+#include "data/text.h"
+#include "data/units.h"
+#include "data/value.h"
+#include "data/yaml.h"
 #include "host/embedded.h"
 #include "kflua.h"
+#include "loop/loop.h"
+#include "patch/patch.h"
 
 #include <lauxlib.h>
 #include <string.h>
@@ -64,7 +73,21 @@ int luaopen_kflua_core(lua_State *L) {
 
     /* Each of these adds its functions to the table on top of the stack. */
     kf_open_error(L);
+    kf_open_loop(L);
     kf_open_options(L);
+    kf_open_value(L);
+    kf_open_number(L);
+    kf_open_text(L);
+    kf_open_digest(L);
+    kf_open_quantity(L);
+    kf_open_time(L);
+    kf_open_json_decode(L);
+    kf_open_json_encode(L);
+    kf_open_yaml_decode(L);
+    kf_open_yaml_encode(L);
+    kf_open_pointer(L);
+    kf_open_apply(L);
+    kf_open_diff(L);
 
     lua_pushvalue(L, -1);
     lua_setfield(L, LUA_REGISTRYINDEX, "kflua.core");

@@ -15,6 +15,7 @@
 
 #include <lua.h>
 #include <math.h>
+#include <stdbool.h>
 #include <uv.h>
 
 #define KF_FOREVER HUGE_VAL
@@ -28,7 +29,13 @@ typedef struct kf_signal {
     kf_link waiters;
 } kf_signal;
 
+typedef struct kf_loop kf_loop;
+
+kf_loop *kf_loop_of(lua_State *L);
 uv_loop_t *kf_uv(lua_State *L);
+
+/* Closes a handle that stands at the start of a block from malloc, and frees the block afterwards. */
+void kf_close_and_free(void *handle);
 
 /* Seconds on a monotonic clock, which stands still while the machine is suspended. */
 double kf_now(void);
@@ -47,12 +54,22 @@ void kf_await(lua_State *L, kf_signal *signal, double deadline, lua_KContext ctx
 /* Raises if the current task is cancelled: for a wait point that may find its result without waiting. */
 void kf_check_cancelled(lua_State *L);
 
-/* Like lua_call, but in a new task that has no parent; pushes that task. Its owner ends it with kf_cancel.
- * A daemon handles its own errors: one that escapes is a bug, and is raised to whoever runs the loop. */
-void kf_spawn_daemon(lua_State *L, int argument_count);
+/* The deadline for an optional argument that gives seconds from now. */
+double kf_opt_deadline(lua_State *L, int index);
 
-/* Cancels the task at index, and its descendants. Does nothing if it has finished. */
-void kf_cancel(lua_State *L, int index);
+/* For a host that has a loop of its own: runs what is due, and never blocks. */
+void kf_loop_step(lua_State *L);
+
+/* Milliseconds until kf_loop_step is due whatever the descriptors do, or -1. */
+int kf_loop_timeout(kf_loop *loop);
+
+typedef enum kf_interrupt { KF_NO_INTERRUPT, KF_CANCEL, KF_DETACH } kf_interrupt;
+
+/* Cancels every task but the daemons, even one that is busy computing. It is safe from any thread. */
+void kf_loop_interrupt(kf_loop *loop, kf_interrupt how);
+
+/* Names the coroutine that an interrupt must stop, and returns the one before. */
+lua_State *kf_loop_set_running(kf_loop *loop, lua_State *thread);
 
 void kf_open_loop(lua_State *L);
 

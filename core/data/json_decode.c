@@ -1,0 +1,248 @@
+#include "data/buffer.h"
+#include "data/class.h"
+#include "data/error.h"
+#include "data/json.h"
+#include "data/number.h"
+#include "data/text.h"
+#include "data/value.h"
+
+#include <math.h>
+
+/* Members wait on the stack, up to this many, so that most tables are made at their final size. */
+enum { BATCH = 32 };
+
+typedef struct decoder {
+    lua_State *L;
+    const char *start, *at, *end;
+    bool lean;
+    int depth;
+    kf_buffer scratch;
+} decoder;
+
+static void refuse(const decoder *d, const char *problem) {
+    int line = 1;
+    const char *line_start = d->start;
+    for (const char *c = d->start; c < d->at; c++)
+        if (*c == '\n') line++, line_start = c + 1;
+    if (d->at >= d->end) problem = "the text ends too soon";
+    kf_push_error(d->L, "Invalid", "invalid JSON at line %d, column %d: %s", line, (int)(d->at - line_start) + 1,
+                  problem);
+    lua_pushinteger(d->L, line);
+    lua_setfield(d->L, -2, "line");
+    lua_error(d->L);
+}
+
+static char peek(decoder *d) {
+    while (*d->at == ' ' || *d->at == '\n' || *d->at == '\t' || *d->at == '\r') d->at++;
+    return *d->at;
+}
+
+static bool accept(decoder *d, char c) {
+    if (peek(d) != c) return false;
+    d->at++;
+    return true;
+}
+
+static uint32_t read_hex(decoder *d) {
+    uint32_t code = 0;
+    for (int i = 0; i < 4; i++, d->at++) {
+        char letter = (char)(*d->at | 0x20);
+        if (!kf_is_digit(*d->at) && (letter < 'a' || letter > 'f')) refuse(d, "\\u needs four hex digits");
+        code = code << 4 | (uint32_t)(kf_is_digit(*d->at) ? *d->at - '0' : letter - 'a' + 10);
+    }
+    return code;
+}
+
+/* Half of a surrogate pair becomes U+FFFD, as it does in the API server. */
+static uint32_t read_code_point(decoder *d) {
+    uint32_t high = read_hex(d);
+    if (high < 0xD800 || high > 0xDFFF) return high;
+    if (high > 0xDBFF || d->at[0] != '\\' || d->at[1] != 'u') return 0xFFFD;
+    d->at += 2;
+    uint32_t low = read_hex(d);
+    if (low >= 0xDC00 && low <= 0xDFFF) return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
+    d->at -= 6;
+    return 0xFFFD;
+}
+
+static void read_escape(decoder *d) {
+    static const char names[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    const char *name = *++d->at ? strchr(names, *d->at) : NULL;
+    if (!name && *d->at != 'u') refuse(d, "unknown escape");
+    d->at++;
+    if (name) {
+        kf_buffer_add_char(&d->scratch, meanings[name - names]);
+    } else {
+        uint32_t code = read_code_point(d);
+        d->scratch.size += kf_utf8_write(code, kf_buffer_reserve(&d->scratch, 4));
+    }
+}
+
+/* Moves on to the next quote or backslash. */
+static void skip_plain(decoder *d) {
+    for (const char *c = d->at;;) {
+        uint32_t code;
+        while ((signed char)*c >= 0x20 && *c != '"' && *c != '\\') c++;
+        d->at = c;
+        if (*c == '"' || *c == '\\') return;
+        if ((unsigned char)*c < 0x20) refuse(d, "a control character in a string");
+        size_t size = kf_utf8_read(c, &code);
+        if (size == 0) refuse(d, "a string is not valid UTF-8");
+        c += size;
+    }
+}
+
+static void read_string(decoder *d) {
+    const char *start = ++d->at;
+    skip_plain(d);
+    if (*d->at == '"') {
+        lua_pushlstring(d->L, start, (size_t)(d->at++ - start));
+        return;
+    }
+    for (d->scratch.size = 0;; start = d->at, skip_plain(d)) {
+        kf_buffer_add(&d->scratch, start, (size_t)(d->at - start));
+        if (*d->at == '"') break;
+        read_escape(d);
+    }
+    d->at++;
+    kf_buffer_push(&d->scratch);
+}
+
+static bool push_integer(lua_State *L, const char *digit, const char *end, bool negative) {
+    lua_Integer value = 0; /* kept negative, as that range is the larger */
+    for (; digit < end; digit++)
+        if (__builtin_mul_overflow(value, 10, &value) || __builtin_sub_overflow(value, *digit - '0', &value))
+            return false;
+    if (!negative && value == LUA_MININTEGER) return false;
+    lua_pushinteger(L, negative ? value : -value);
+    return true;
+}
+
+static void read_number(decoder *d) {
+    const char *digits = d->at + (*d->at == '-');
+    if (!kf_is_digit(*digits)) refuse(d, "expected a value");
+    const char *point = *digits == '0' ? digits + 1 : kf_skip_digits(digits);
+    const char *end = kf_skip_exponent(*point == '.' && kf_is_digit(point[1]) ? kf_skip_digits(point + 1) : point);
+    if (end != point || !push_integer(d->L, digits, end, digits != d->at)) {
+        double value = kf_strtod(d->at, NULL);
+        if (isinf(value)) refuse(d, "the number is too large");
+        lua_pushnumber(d->L, value);
+    }
+    d->at = end;
+}
+
+static void read_word(decoder *d, const char *word) {
+    if (strncmp(d->at, word, strlen(word)) != 0) refuse(d, "expected a value");
+    d->at += strlen(word);
+}
+
+/* Passes over an array, minding only its strings and brackets. */
+static void skip_array(decoder *d) {
+    size_t open = 0;
+    const char *c = d->at;
+    do {
+        if (*c == '"')
+            for (c++; *c && *c != '"'; c++) c += *c == '\\' && c[1];
+        if (!*c) d->at = c, refuse(d, "unexpected NUL");
+        open += (size_t)(*c == '[') - (size_t)(*c == ']');
+        c++;
+    } while (open > 0);
+    d->at = c;
+}
+
+static void read_value(decoder *d);
+
+static void enter(decoder *d) {
+    if (++d->depth > KF_MAX_DEPTH) refuse(d, lua_pushfstring(d->L, "nested more than %d deep", KF_MAX_DEPTH));
+    luaL_checkstack(d->L, 2 * BATCH + 8, NULL);
+    d->at++;
+}
+
+static void read_array(decoder *d) {
+    lua_State *L = d->L;
+    int table = lua_gettop(L) + 1, count = 0;
+    enter(d);
+    bool more = peek(d) != ']';
+    for (; more && count < BATCH; count++, more = accept(d, ',')) read_value(d);
+    kf_new_list(L, count);
+    lua_insert(L, table);
+    for (int i = count; i > 0; i--) lua_rawseti(L, table, i);
+    for (lua_Integer i = count + 1; more; i++, more = accept(d, ',')) {
+        read_value(d);
+        lua_rawseti(L, table, i);
+    }
+    if (!accept(d, ']')) refuse(d, "expected , or ]");
+    d->depth--;
+}
+
+/* Pushes a key and its value, unless the member is one to leave out. */
+static bool read_member(decoder *d) {
+    static const char unwanted[] = "\"managedFields\":[";
+    if (peek(d) != '"') refuse(d, "expected a key in double quotes");
+    if (d->lean && d->at[1] == 'm' && strncmp(d->at, unwanted, sizeof unwanted - 1) == 0) {
+        d->at += sizeof unwanted - 2;
+        skip_array(d);
+        return false;
+    }
+    read_string(d);
+    if (!accept(d, ':')) refuse(d, "expected :");
+    read_value(d);
+    return true;
+}
+
+static void read_object(decoder *d) {
+    lua_State *L = d->L;
+    int table = lua_gettop(L) + 1, count = 0;
+    enter(d);
+    bool more = peek(d) != '}';
+    for (; more && count < BATCH; more = accept(d, ',')) count += read_member(d);
+    lua_createtable(L, 0, count);
+    if (count == 0) kf_mark(L, -1, KF_OBJECT);
+    for (int key = table; key < table + 2 * count; key += 2) { /* in order, so the last duplicate wins */
+        lua_pushvalue(L, key);
+        lua_pushvalue(L, key + 1);
+        lua_rawset(L, -3);
+    }
+    lua_copy(L, -1, table);
+    lua_settop(L, table);
+    for (; more; more = accept(d, ','))
+        if (read_member(d)) lua_rawset(L, table);
+    if (!accept(d, '}')) refuse(d, "expected , or }");
+    d->depth--;
+}
+
+static void read_value(decoder *d) {
+    switch (peek(d)) {
+    case '"': read_string(d); break;
+    case '{': read_object(d); break;
+    case '[': read_array(d); break;
+    case 't': read_word(d, "true"), lua_pushboolean(d->L, true); break;
+    case 'f': read_word(d, "false"), lua_pushboolean(d->L, false); break;
+    case 'n': read_word(d, "null"), kf_push_null(d->L); break;
+    default: read_number(d);
+    }
+}
+
+void kf_json_decode(lua_State *L, const char *text, size_t size, bool lean) {
+    decoder d;
+    d.L = L, d.start = d.at = text, d.end = text + size, d.lean = lean, d.depth = 0;
+    luaL_checkstack(L, 8, NULL);
+    kf_buffer_init(L, &d.scratch);
+    if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) d.at += 3;
+    read_value(&d);
+    if (peek(&d), d.at != d.end) refuse(&d, "more text follows the value");
+    lua_remove(L, d.scratch.slot);
+}
+
+static int json_decode(lua_State *L) {
+    size_t size;
+    if (lua_type(L, 1) != LUA_TSTRING) kf_raise_usage(L, "json.decode needs text, not %s", luaL_typename(L, 1));
+    const char *text = lua_tolstring(L, 1, &size);
+    kf_json_decode(L, text, size, false);
+    return 1;
+}
+
+void kf_open_json_decode(lua_State *L) {
+    static const luaL_Reg functions[] = {{"decode", json_decode}, {0}};
+    kf_set_library(L, "json", functions);
+}

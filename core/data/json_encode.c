@@ -1,0 +1,184 @@
+#include "data/buffer.h"
+#include "data/class.h"
+#include "data/error.h"
+#include "data/json.h"
+#include "data/number.h"
+#include "data/options.h"
+#include "data/text.h"
+#include "data/value.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* Where the value being written lies in its parent. The chain lives on the C stack, for error messages. */
+typedef struct place {
+    const struct place *parent;
+    const char *key;
+    lua_Integer index;
+} place;
+
+typedef struct encoder {
+    lua_State *L;
+    bool sorted;
+    int indent, depth;
+    kf_buffer out;
+} encoder;
+
+static void add_path(kf_buffer *out, const place *at) {
+    if (!at) return;
+    add_path(out, at->parent);
+    kf_buffer_add_text(out, at->key ? lua_pushfstring(out->L, "%s%s", at->parent ? "." : "", at->key)
+                                    : lua_pushfstring(out->L, "[%I]", at->index));
+    lua_pop(out->L, 1);
+}
+
+static void refuse(encoder *e, const place *at, const char *what) {
+    e->out.size = 0;
+    add_path(&e->out, at);
+    kf_buffer_add_char(&e->out, '\0');
+    kf_raise(e->L, "Invalid", "JSON cannot hold %s%s%s", what, at ? ", at " : "", e->out.data);
+}
+
+/* The server reads an apply's body as YAML, which refuses or alters these when they are raw. */
+static bool needs_escape(uint32_t code) {
+    return code < 0x20 || (code >= 0x7F && code <= 0x9F) || code == 0x2028 || code == 0x2029 || code == 0xFFFE ||
+           code == 0xFFFF || code == '"' || code == '\\';
+}
+
+static void write_escape(kf_buffer *out, uint32_t code) {
+    static const char meanings[] = "\"\\\b\f\n\r\t", names[] = "\"\\bfnrt";
+    const char *meaning = code > 0 && code < 0x80 ? strchr(meanings, (int)code) : NULL;
+    char *at = kf_buffer_reserve(out, 8);
+    if (meaning) {
+        at[0] = '\\', at[1] = names[meaning - meanings];
+        out->size += 2;
+    } else {
+        out->size += (size_t)snprintf(at, 8, "\\u%04x", (unsigned)code & 0xFFFF);
+    }
+}
+
+static const char *write_string(encoder *e, int index, const place *at) {
+    size_t size;
+    const char *text = lua_tolstring(e->L, index, &size), *end = text + size, *start = text, *c = text;
+    kf_buffer_add_char(&e->out, '"');
+    for (;; c += size) {
+        uint32_t code;
+        while ((unsigned char)(*c - 0x20) < 0x5F && *c != '"' && *c != '\\') c++;
+        if (c == end) break;
+        if (!(size = kf_utf8_read(c, &code))) refuse(e, at, "text that is not valid UTF-8");
+        if (!needs_escape(code)) continue;
+        kf_buffer_add(&e->out, start, (size_t)(c - start));
+        write_escape(&e->out, code);
+        start = c + size;
+    }
+    kf_buffer_add(&e->out, start, (size_t)(end - start));
+    kf_buffer_add_char(&e->out, '"');
+    return text;
+}
+
+static void new_line(encoder *e) {
+    size_t size = 1 + (size_t)e->indent * (size_t)e->depth;
+    *(char *)memset(kf_buffer_reserve(&e->out, size), ' ', size) = '\n';
+    e->out.size += size;
+}
+
+static void begin_member(encoder *e, bool first) {
+    if (!first) kf_buffer_add_char(&e->out, ',');
+    if (e->indent) new_line(e);
+}
+
+static void write_value(encoder *e, const place *at);
+
+/* Pops the value, which lies above its key. */
+static void write_member(encoder *e, const place *parent, bool first) {
+    if (lua_type(e->L, -2) != LUA_TSTRING) refuse(e, parent, "a list with a hole, or a key that is no string");
+    begin_member(e, first);
+    place at = {.parent = parent, .key = write_string(e, -2, parent)};
+    kf_buffer_add(&e->out, ": ", e->indent ? 2 : 1);
+    write_value(e, &at);
+}
+
+static void write_members(encoder *e, const place *at) {
+    lua_State *L = e->L;
+    int table = lua_gettop(L);
+    lua_Integer count = e->sorted ? kf_push_sorted_keys(L, table) : -1;
+    for (lua_Integer i = 1; i <= count; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, table + 1, i);
+        lua_pushvalue(L, -1);
+        lua_rawget(L, table);
+        write_member(e, at, i == 1);
+    }
+    lua_settop(L, table);
+    if (count >= 0) return;
+    lua_pushnil(L);
+    for (bool first = true; lua_next(L, table); first = false) write_member(e, at, first);
+}
+
+static void write_elements(encoder *e, const place *parent) {
+    lua_Integer length = kf_list_length(e->L, -1);
+    if (length < 0) refuse(e, parent, "a list with a hole or a named field");
+    for (place at = {.parent = parent, .index = 1}; at.index <= length; at.index++) {
+        begin_member(e, at.index == 1);
+        lua_rawgeti(e->L, -1, at.index);
+        write_value(e, &at);
+    }
+}
+
+static void write_table(encoder *e, const place *at) {
+    kf_descend(e->L, e->depth++);
+    bool is_list = lua_rawlen(e->L, -1) > 0;
+    kf_buffer_add_char(&e->out, is_list ? '[' : '{');
+    size_t opened = e->out.size;
+    is_list ? write_elements(e, at) : write_members(e, at);
+    e->depth--;
+    if (e->out.size > opened) {
+        if (e->indent) new_line(e);
+    } else if (kf_shape_of(e->L, -1) == KF_LIST) {
+        e->out.data[opened - 1] = '[', is_list = true;
+    }
+    kf_buffer_add_char(&e->out, is_list ? ']' : '}');
+}
+
+/* Pops the value. */
+static void write_value(encoder *e, const place *at) {
+    lua_State *L = e->L;
+    switch (lua_type(L, -1)) {
+    case LUA_TSTRING: write_string(e, -1, at); break;
+    case LUA_TTABLE: write_table(e, at); break;
+    case LUA_TBOOLEAN: kf_buffer_add_text(&e->out, lua_toboolean(L, -1) ? "true" : "false"); break;
+    case LUA_TNUMBER:
+        if (!isfinite(lua_tonumber(L, -1))) refuse(e, at, "NaN or an infinity");
+        char *digits = kf_buffer_reserve(&e->out, KF_NUMBER_SIZE);
+        e->out.size += kf_format_number(L, -1, digits);
+        break;
+    default:
+        if (!lua_isnil(L, -1) && !kf_is_null(L, -1)) refuse(e, at, lua_pushfstring(L, "a %s", luaL_typename(L, -1)));
+        kf_buffer_add_text(&e->out, "null");
+    }
+    lua_pop(L, 1);
+}
+
+/* json.encode(value, [{ sorted, indent }]) */
+static int json_encode(lua_State *L) {
+    static const char *const options[] = {"indent", "sorted", NULL};
+    encoder e;
+    e.L = L, e.sorted = false, e.indent = e.depth = 0;
+    kf_check_options(L, 2, "json.encode", options);
+    if (lua_istable(L, 2)) {
+        lua_getfield(L, 2, "indent");
+        lua_Integer indent = lua_tointeger(L, -1);
+        if (indent < 0 || indent > 16) kf_raise_usage(L, "json.encode: indent must be from 0 to 16");
+        lua_getfield(L, 2, "sorted");
+        e.indent = (int)indent, e.sorted = indent > 0 || lua_toboolean(L, -1);
+    }
+    lua_settop(L, 1);
+    kf_buffer_init(L, &e.out);
+    lua_pushvalue(L, 1);
+    write_value(&e, NULL);
+    return kf_buffer_push(&e.out);
+}
+
+void kf_open_json_encode(lua_State *L) {
+    static const luaL_Reg functions[] = {{"encode", json_encode}, {0}};
+    kf_set_library(L, "json", functions);
+}

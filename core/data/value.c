@@ -1,0 +1,209 @@
+#include "data/value.h"
+
+#include "data/error.h"
+
+#include <lauxlib.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The addresses are registry keys. The names are those of dkjson, whose tables are thus understood too. */
+static const char LIST_MARK[] = "array", OBJECT_MARK[] = "object";
+
+void kf_push_mark(lua_State *L, kf_shape shape) {
+    lua_rawgetp(L, LUA_REGISTRYINDEX, shape == KF_LIST ? LIST_MARK : OBJECT_MARK);
+}
+
+void kf_mark(lua_State *L, int index, kf_shape shape) {
+    index = lua_absindex(L, index);
+    kf_push_mark(L, shape);
+    lua_setmetatable(L, index);
+}
+
+void kf_new_list(lua_State *L, int size) {
+    lua_createtable(L, size, 0);
+    kf_mark(L, -1, KF_LIST);
+}
+
+kf_shape kf_shape_of(lua_State *L, int index) {
+    if (!lua_istable(L, index)) return KF_SCALAR;
+    index = lua_absindex(L, index);
+    if (lua_rawlen(L, index) > 0) return KF_LIST;
+    lua_pushnil(L);
+    if (lua_next(L, index)) {
+        lua_pop(L, 2);
+        return KF_OBJECT;
+    }
+    if (luaL_getmetafield(L, index, "__jsontype") == LUA_TNIL) return KF_BARE;
+    const char *mark = lua_tostring(L, -1);
+    kf_shape shape = mark && strcmp(mark, LIST_MARK) == 0 ? KF_LIST : KF_OBJECT;
+    lua_pop(L, 1);
+    return shape;
+}
+
+lua_Integer kf_list_length(lua_State *L, int index) {
+    index = lua_absindex(L, index);
+    lua_Integer length = (lua_Integer)lua_rawlen(L, index), count = 0;
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+        bool in_range = lua_isinteger(L, -2) && lua_tointeger(L, -2) >= 1 && lua_tointeger(L, -2) <= length;
+        if (!in_range) {
+            lua_pop(L, 2);
+            return -1;
+        }
+        count++;
+    }
+    return count == length ? length : -1;
+}
+
+typedef struct key {
+    const char *text;
+    size_t size;
+} key;
+
+static int compare_keys(const void *left, const void *right) {
+    const key *a = left, *b = right;
+    int order = memcmp(a->text, b->text, a->size < b->size ? a->size : b->size);
+    return order ? order : (a->size > b->size) - (a->size < b->size);
+}
+
+lua_Integer kf_push_sorted_keys(lua_State *L, int index) {
+    index = lua_absindex(L, index);
+    size_t count = 0, i = 0;
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), count++) {
+        if (lua_type(L, -2) == LUA_TSTRING) continue;
+        lua_pop(L, 1);
+        return -1;
+    }
+    key *keys = lua_newuserdatauv(L, count * sizeof *keys, 0);
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), i++) keys[i].text = lua_tolstring(L, -2, &keys[i].size);
+    qsort(keys, count, sizeof *keys, compare_keys);
+    lua_createtable(L, (int)count, 0);
+    for (i = 0; i < count; i++) {
+        lua_pushlstring(L, keys[i].text, keys[i].size);
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    lua_remove(L, -2);
+    return (lua_Integer)count;
+}
+
+void kf_descend(lua_State *L, int depth) {
+    if (depth >= KF_MAX_DEPTH)
+        kf_raise(L, "Invalid", "tables are nested more than %d deep, or contain themselves", KF_MAX_DEPTH);
+    luaL_checkstack(L, 12, NULL);
+}
+
+static void push_copy(lua_State *L, int index, int depth) {
+    if (!lua_istable(L, index)) {
+        lua_pushvalue(L, index);
+        return;
+    }
+    index = lua_absindex(L, index);
+    kf_descend(L, depth);
+    int length = (int)lua_rawlen(L, index), count = 0;
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) count++;
+    lua_createtable(L, length, count > length ? count - length : 0);
+    if (lua_getmetatable(L, index)) lua_setmetatable(L, -2);
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+        lua_pushvalue(L, -2);
+        push_copy(L, -2, depth + 1);
+        lua_rawset(L, -5);
+    }
+}
+
+void kf_push_copy(lua_State *L, int index) { push_copy(L, index, 0); }
+
+static bool equal(lua_State *L, int a, int b, int depth) {
+    if (lua_rawequal(L, a, b)) return true;
+    if (!lua_istable(L, a) || !lua_istable(L, b)) return false;
+    a = lua_absindex(L, a), b = lua_absindex(L, b);
+    kf_descend(L, depth);
+    kf_shape shape_a = kf_shape_of(L, a), shape_b = kf_shape_of(L, b);
+    if (shape_a != shape_b && shape_a != KF_BARE && shape_b != KF_BARE) return false;
+    size_t unmatched = 0;
+    for (lua_pushnil(L); lua_next(L, b); lua_pop(L, 1)) unmatched++;
+    for (lua_pushnil(L); lua_next(L, a); lua_pop(L, 2), unmatched--) {
+        lua_pushvalue(L, -2);
+        lua_rawget(L, b);
+        if (equal(L, -2, -1, depth + 1)) continue;
+        lua_pop(L, 3);
+        return false;
+    }
+    return unmatched == 0;
+}
+
+bool kf_equal(lua_State *L, int a, int b) { return equal(L, a, b, 0); }
+
+static int mark_argument(lua_State *L, kf_shape shape) {
+    if (lua_isnoneornil(L, 1)) {
+        lua_settop(L, 0);
+        lua_newtable(L);
+    }
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 1);
+    kf_mark(L, 1, shape);
+    return 1;
+}
+
+static int core_list(lua_State *L) { return mark_argument(L, KF_LIST); }
+
+static int core_object(lua_State *L) { return mark_argument(L, KF_OBJECT); }
+
+static int core_shape(lua_State *L) {
+    static const char *const names[] = {"scalar", "list", "object", "bare"};
+    lua_pushstring(L, names[kf_shape_of(L, 1)]);
+    return 1;
+}
+
+static bool has_bare(lua_State *L, int depth) {
+    if (!lua_istable(L, -1)) return false;
+    kf_descend(L, depth);
+    bool empty = true;
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1), empty = false) {
+        if (!has_bare(L, depth + 1)) continue;
+        lua_pop(L, 2);
+        return true;
+    }
+    return empty && kf_shape_of(L, -1) == KF_BARE;
+}
+
+static int core_has_bare(lua_State *L) {
+    lua_settop(L, 1);
+    lua_pushboolean(L, has_bare(L, 0));
+    return 1;
+}
+
+static int core_keys(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    luaL_argcheck(L, kf_push_sorted_keys(L, 1) >= 0, 1, "a key is not a string");
+    return 1;
+}
+
+static int core_copy(lua_State *L) {
+    lua_settop(L, 1);
+    kf_push_copy(L, 1);
+    return 1;
+}
+
+static int core_equal(lua_State *L) {
+    lua_settop(L, 2);
+    lua_pushboolean(L, kf_equal(L, 1, 2));
+    return 1;
+}
+
+static void register_mark(lua_State *L, const char *mark) {
+    lua_createtable(L, 0, 1);
+    lua_pushstring(L, mark);
+    lua_setfield(L, -2, "__jsontype");
+    lua_rawsetp(L, LUA_REGISTRYINDEX, mark);
+}
+
+void kf_open_value(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"list", core_list}, {"object", core_object}, {"shape", core_shape}, {"has_bare", core_has_bare},
+        {"keys", core_keys}, {"copy", core_copy},     {"equal", core_equal}, {0},
+    };
+    register_mark(L, LIST_MARK);
+    register_mark(L, OBJECT_MARK);
+    luaL_setfuncs(L, functions, 0);
+    kf_push_null(L);
+    lua_setfield(L, -2, "null");
+}

@@ -1,0 +1,84 @@
+/* What the files of core/loop share. */
+#ifndef KF_LOOP_TASK_H
+#define KF_LOOP_TASK_H
+
+#include "loop/loop.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* The first four are described in lua/types/loop.lua. A shield is a child that cancellation passes over. */
+typedef enum kf_role { KF_CHILD, KF_STEP, KF_SCOPE, KF_DAEMON, KF_SHIELD } kf_role;
+
+/* The user values of a task. */
+enum { KF_THREAD = 1, KF_CONTEXT, KF_OUTCOME, KF_REASON, KF_DEFERRED, KF_FAILURES, KF_TASK_VALUES = KF_FAILURES };
+
+/* A userdata, which the registry holds under its own address until it is done. */
+typedef struct kf_task {
+    kf_link queue; /* in the waiters of a signal, or in the ready queue */
+    kf_link sibling, children;
+    struct kf_task *parent, *joining;
+    kf_loop *loop;
+    lua_State *thread; /* NULL for the root, which stands for all code outside of tasks */
+    uv_timer_t *timer;
+    kf_signal ended, child_ended;
+    lua_KFunction k;
+    lua_KContext ctx;
+    double grace, grace_ends; /* of a shield */
+    kf_role role;
+    unsigned ignored_cancels;
+    bool waiting;
+    bool blocked; /* it waits by running the scheduler, so it is on the C stack */
+    bool cancellable_wait, cancelled, abandoned, failed, observed, done;
+} kf_task;
+
+struct kf_loop {
+    uv_loop_t uv;
+    uv_async_t wakeup;
+    kf_link ready;
+    kf_task *root, *current;
+    bool open, polling;
+    atomic_int interrupt;
+    pthread_mutex_t lock; /* guards `running`, which other threads read */
+    lua_State *running;
+};
+
+#define KF_OWNER(link, member) ((kf_task *)((char *)(link)-offsetof(kf_task, member)))
+
+static inline void kf_link_init(kf_link *link) { link->prev = link->next = link; }
+
+static inline bool kf_link_empty(const kf_link *head) { return head->next == head; }
+
+static inline void kf_link_remove(kf_link *link) {
+    link->prev->next = link->next;
+    link->next->prev = link->prev;
+    kf_link_init(link);
+}
+
+static inline void kf_link_append(kf_link *head, kf_link *link) {
+    *link = (kf_link){.prev = head->prev, .next = head};
+    head->prev = head->prev->next = link;
+}
+
+/* Pushes a user value of a task that is not done, and returns its type. */
+int kf_task_get(lua_State *L, kf_task *task, int value);
+
+/* Pushes a task that has neither a thread nor a parent yet. */
+kf_task *kf_task_new(lua_State *L, kf_loop *loop);
+
+/* Cancels the children of a task for the reason on top of the stack. Returns whether any was not yet. */
+bool kf_cancel_children(lua_State *L, kf_task *task);
+
+/* Throws away the stack of a task that ignores its cancellation, and sets it up to end. */
+void kf_task_abandon(kf_task *task);
+
+void kf_task_drop_timer(kf_task *task);
+void kf_wake(kf_task *task);
+
+/* kf_await for a task that must see something to its end: cancellation wakes it, but does not raise. */
+void kf_await_regardless(lua_State *L, kf_signal *signal, double deadline, lua_KContext ctx, lua_KFunction k);
+
+void kf_open_task(lua_State *L);
+void kf_open_signal(lua_State *L);
+
+#endif
