@@ -21,7 +21,7 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcurl libcrypto libuv yaml-0.1
 find_program(LUA_PROGRAM NAMES lua5.4 lua54 REQUIRED)
 
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${KFLUA_WERROR}>:-Werror>)
-add_compile_definitions(_GNU_SOURCE KFLUA_VERSION="${PROJECT_VERSION}")
+add_compile_definitions(_GNU_SOURCE KFLUA_VERSION="${PROJECT_VERSION}" KFLUA_LIBEXEC="${CMAKE_INSTALL_FULL_LIBEXECDIR}/kflua")
 include_directories(core core/include)
 include_directories(SYSTEM ${LUA_INCLUDE_DIRS} ${LIBS_INCLUDE_DIRS})
 if(KFLUA_SANITIZE)
@@ -48,6 +48,8 @@ target_link_libraries(core PUBLIC PkgConfig::LIBS Threads::Threads m ${CMAKE_DL_
 add_executable(kflua core/host/main.c)
 target_link_libraries(kflua PRIVATE core PkgConfig::LUA)
 
+add_executable(kflua-supervisor core/local/supervisor/main.c core/local/linux.c)
+
 add_library(shared SHARED)
 target_link_libraries(shared PRIVATE core PUBLIC PkgConfig::LUA)
 set_target_properties(shared PROPERTIES OUTPUT_NAME kflua VERSION ${PROJECT_VERSION} SOVERSION 0)
@@ -58,5 +60,6 @@ target_link_libraries(module PRIVATE core)
 set_target_properties(module PROPERTIES OUTPUT_NAME kflua PREFIX "")
 
 install(TARGETS kflua shared)
+install(TARGETS kflua-supervisor DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/kflua)
 install(TARGETS module DESTINATION lib/lua/5.4)
 install(FILES core/include/kflua.h TYPE INCLUDE)

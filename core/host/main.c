@@ -1,3 +1,86 @@
-#include <stdio.h>
+/* The kflua command: a runtime, the signals, and a call to the module kflua.cli. */
+#include "kflua.h"
 
-int main(void) { return puts("kflua " KFLUA_VERSION) < 0; }
+#include <lauxlib.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { BY_SIGNAL, ALWAYS_CANCEL, ALWAYS_DETACH };
+
+static sem_t signalled;
+static atomic_int received, reaction;
+
+static void on_signal(int number) {
+    if (atomic_exchange(&received, number) == SIGINT && number == SIGINT) _exit(KFLUA_INTERRUPTED);
+    sem_post(&signalled);
+}
+
+/* The loop's own signal handles could not stop a script that is busy computing; a thread can. */
+static void *relay_signals(void *runtime) {
+    for (;;) {
+        if (sem_wait(&signalled) != 0) continue;
+        bool cancels = reaction == BY_SIGNAL ? received == SIGINT : reaction == ALWAYS_CANCEL;
+        cancels ? kflua_cancel(runtime) : kflua_detach(runtime);
+    }
+    return NULL;
+}
+
+static void ignore(int number) { (void)number; }
+
+static void catch_signals(void) {
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, hangup;
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL);
+    /* Unlike SIG_IGN, a handler is not inherited by what a script executes. */
+    action.sa_handler = ignore;
+    sigaction(SIGPIPE, &action, NULL);
+    sigaction(SIGXFSZ, &action, NULL);
+}
+
+static int set_reaction(lua_State *L) {
+    static const char *const names[] = {"", "cancel", "detach", NULL};
+    reaction = luaL_checkoption(L, 1, "", names);
+    return 0;
+}
+
+static int run_command_line(lua_State *L) {
+    char **arguments = lua_touserdata(L, 1);
+    lua_getglobal(L, "require");
+    lua_pushliteral(L, "kflua.cli");
+    lua_call(L, 1, 1);
+    lua_getfield(L, -1, "main");
+    lua_newtable(L);
+    for (int i = 1; *arguments && arguments[i]; i++) {
+        lua_pushstring(L, arguments[i]);
+        lua_rawseti(L, -2, i);
+    }
+    lua_pushcfunction(L, set_reaction);
+    lua_call(L, 2, 1);
+    return 1;
+}
+
+int main(int argc, char **argv) {
+    (void)argc;
+    pthread_t relay;
+    kflua *runtime = kflua_new();
+    if (!runtime || sem_init(&signalled, 0, 0) != 0 || pthread_create(&relay, NULL, relay_signals, runtime) != 0) {
+        fputs("kflua: not enough memory or descriptors to start\n", stderr);
+        return KFLUA_FAILED;
+    }
+    catch_signals();
+    lua_State *L = kflua_state(runtime);
+    lua_pushcfunction(L, run_command_line);
+    lua_pushlightuserdata(L, argv);
+    int status = lua_pcall(L, 1, 1, 0) == LUA_OK ? (int)lua_tointeger(L, -1) : -1;
+    if (status < 0) fprintf(stderr, "kflua: %s\n", luaL_tolstring(L, -1, NULL));
+    pthread_cancel(relay);
+    pthread_join(relay, NULL);
+    kflua_free(runtime);
+    return status < 0 ? KFLUA_FAILED : status;
+}

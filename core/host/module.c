@@ -9,7 +9,13 @@
 #include "data/value.h"
 #include "data/yaml.h"
 #include "host/embedded.h"
-#include "kflua.h"
+#include "host/host.h"
+#include "http/http.h"
+#include "kube/kube.h"
+#include "local/local.h"
+#include "loop/descriptor.h"
+#include "wait/wait.h"
+#include "data/lines.h"
 #include "loop/loop.h"
 #include "patch/patch.h"
 
@@ -88,6 +94,22 @@ int luaopen_kflua_core(lua_State *L) {
     kf_open_pointer(L);
     kf_open_apply(L);
     kf_open_diff(L);
+    kf_open_lines(L);
+    kf_open_descriptor(L);
+    kf_open_session(L);
+    kf_open_transfer(L);
+    kf_open_listener(L);
+    kf_open_path(L);
+    kf_open_cache(L);
+    kf_open_machine(L);
+    kf_open_condition(L);
+    kf_open_files(L);
+    kf_open_lock(L);
+    kf_open_file_events(L);
+    kf_open_process(L);
+    kf_open_system(L);
+    kf_open_budget(L);
+    kf_open_call(L);
 
     lua_pushvalue(L, -1);
     lua_setfield(L, LUA_REGISTRYINDEX, "kflua.core");
@@ -101,4 +123,18 @@ int luaopen_kflua(lua_State *L) {
     lua_call(L, 1, 1);
     lua_call(L, 0, 1);
     return 1;
+}
+
+static int preload(lua_State *L) {
+    static const luaL_Reg loaders[] = {{"kflua", luaopen_kflua}, {"kflua.core", luaopen_kflua_core}, {0}};
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+    luaL_setfuncs(L, loaders, 0);
+    return 0;
+}
+
+int kflua_open(lua_State *L) {
+    lua_pushcfunction(L, preload);
+    if (lua_pcall(L, 0, 0, 0) == LUA_OK) return KFLUA_OK;
+    lua_pop(L, 1);
+    return KFLUA_FAILED;
 }

@@ -31,7 +31,10 @@ void kf_close_and_free(void *handle) {
     if (handle) uv_close(handle, free_handle);
 }
 
-void kf_signal_init(kf_signal *signal) { kf_link_init(&signal->waiters); }
+void kf_signal_init(kf_signal *signal) {
+    kf_link_init(&signal->waiters);
+    signal->notifications = 0;
+}
 
 static void stop_waiting(kf_task *task) {
     task->waiting = false;
@@ -48,6 +51,7 @@ void kf_wake(kf_task *task) {
 }
 
 void kf_notify(kf_signal *signal) {
+    signal->notifications++;
     while (!kf_link_empty(&signal->waiters)) kf_wake(KF_OWNER(signal->waiters.next, queue));
 }
 
@@ -86,11 +90,16 @@ void kf_check_cancelled(lua_State *L) { check_cancelled(L, kf_loop_of(L)->curren
 
 static void deliver_interrupt(lua_State *L, kf_loop *loop) {
     if (atomic_load(&loop->interrupt) == KF_NO_INTERRUPT) return;
-    kf_push_error(L, "Cancelled", "interrupted");
-    lua_pushboolean(L, true);
-    lua_setfield(L, -2, "interrupted");
-    lua_pushboolean(L, atomic_exchange(&loop->interrupt, KF_NO_INTERRUPT) == KF_DETACH);
-    lua_setfield(L, -2, "detached");
+    kf_interrupt how = atomic_exchange(&loop->interrupt, KF_NO_INTERRUPT);
+    if (how == KF_OVER_LIMIT) {
+        kf_push_error(L, "Limit", "the script has passed its instruction limit");
+    } else {
+        kf_push_error(L, "Cancelled", "interrupted");
+        lua_pushboolean(L, true);
+        lua_setfield(L, -2, "interrupted");
+        lua_pushboolean(L, how == KF_DETACH);
+        lua_setfield(L, -2, "detached");
+    }
     kf_cancel_children(L, loop->root);
     lua_pop(L, 1);
 }
@@ -98,14 +107,21 @@ static void deliver_interrupt(lua_State *L, kf_loop *loop) {
 /* kflua's own Lua is left to reach a wait, where it expects to be cancelled. */
 static void interrupt_hook(lua_State *L, lua_Debug *frame) {
     kf_loop *loop = kf_loop_of(L);
-    deliver_interrupt(L, loop);
     lua_getinfo(L, "S", frame);
-    if (!loop->current->cancelled) {
-        lua_sethook(L, NULL, 0, 0);
-    } else if (kf_is_user_frame(frame)) {
-        check_cancelled(L, loop->current);
+    bool is_users = kf_is_user_frame(frame);
+    if (is_users && loop->instructions_left > 0 && (loop->instructions_left -= INSTRUCTIONS_PER_CHECK) <= 0) {
+        loop->instructions_left = -1;
+        atomic_store(&loop->interrupt, KF_OVER_LIMIT);
     }
+    deliver_interrupt(L, loop);
+    kf_task *task = loop->current;
+    if (!is_users) return;
+    check_cancelled(L, task);
+    /* A deferred function that computes for ever would otherwise outlast its grace. */
+    if (task->role == KF_SHIELD && task->parent->cancelled) kf_check_grace(L, task);
 }
+
+void kf_loop_limit(kf_loop *loop, long long instructions) { loop->instructions_left = instructions; }
 
 void kf_loop_interrupt(kf_loop *loop, kf_interrupt how) {
     atomic_store(&loop->interrupt, how);
@@ -119,7 +135,9 @@ lua_State *kf_loop_set_running(kf_loop *loop, lua_State *thread) {
     pthread_mutex_lock(&loop->lock);
     lua_State *before = loop->running;
     loop->running = thread;
-    if (thread && (atomic_load(&loop->interrupt) != KF_NO_INTERRUPT || loop->current->cancelled))
+    const kf_task *task = loop->current;
+    bool is_ending = task->cancelled || (task->role == KF_SHIELD && task->parent && task->parent->cancelled);
+    if (thread && (is_ending || loop->instructions_left || atomic_load(&loop->interrupt) != KF_NO_INTERRUPT))
         lua_sethook(thread, interrupt_hook, LUA_MASKCOUNT, INSTRUCTIONS_PER_CHECK);
     pthread_mutex_unlock(&loop->lock);
     return before;

@@ -25,8 +25,26 @@ typedef struct kf_link {
     struct kf_link *prev, *next;
 } kf_link;
 
+#define KF_CONTAINER(link, type, member) ((type *)((char *)(link)-offsetof(type, member)))
+
+static inline void kf_link_init(kf_link *link) { link->prev = link->next = link; }
+
+static inline bool kf_link_empty(const kf_link *head) { return head->next == head; }
+
+static inline void kf_link_remove(kf_link *link) {
+    link->prev->next = link->next;
+    link->next->prev = link->prev;
+    kf_link_init(link);
+}
+
+static inline void kf_link_append(kf_link *head, kf_link *link) {
+    *link = (kf_link){.prev = head->prev, .next = head};
+    head->prev = head->prev->next = link;
+}
+
 typedef struct kf_signal {
     kf_link waiters;
+    lua_KContext notifications;
 } kf_signal;
 
 typedef struct kf_loop kf_loop;
@@ -41,6 +59,9 @@ void kf_close_and_free(void *handle);
 double kf_now(void);
 
 void kf_signal_init(kf_signal *signal);
+
+/* The signal that core.signal made, at index. */
+kf_signal *kf_check_signal(lua_State *L, int index);
 
 /* Wakes every waiter. It neither allocates nor runs Lua. Call it before freeing a signal, too. */
 void kf_notify(kf_signal *signal);
@@ -63,10 +84,13 @@ void kf_loop_step(lua_State *L);
 /* Milliseconds until kf_loop_step is due whatever the descriptors do, or -1. */
 int kf_loop_timeout(kf_loop *loop);
 
-typedef enum kf_interrupt { KF_NO_INTERRUPT, KF_CANCEL, KF_DETACH } kf_interrupt;
+typedef enum kf_interrupt { KF_NO_INTERRUPT, KF_CANCEL, KF_DETACH, KF_OVER_LIMIT } kf_interrupt;
 
 /* Cancels every task but the daemons, even one that is busy computing. It is safe from any thread. */
 void kf_loop_interrupt(kf_loop *loop, kf_interrupt how);
+
+/* Cancels every task once the user's Lua has run this many more instructions. 0 lifts the limit. */
+void kf_loop_limit(kf_loop *loop, long long instructions);
 
 /* Names the coroutine that an interrupt must stop, and returns the one before. */
 lua_State *kf_loop_set_running(kf_loop *loop, lua_State *thread);

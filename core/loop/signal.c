@@ -4,10 +4,7 @@
 
 #define SIGNAL_TYPE "kflua.signal"
 
-typedef struct counted_signal {
-    kf_signal signal;
-    lua_KContext notifications;
-} counted_signal;
+kf_signal *kf_check_signal(lua_State *L, int index) { return luaL_checkudata(L, index, SIGNAL_TYPE); }
 
 static int core_now(lua_State *L) {
     lua_pushnumber(L, kf_now());
@@ -29,23 +26,23 @@ static int core_sleep(lua_State *L) {
 }
 
 static int core_signal(lua_State *L) {
-    counted_signal *self = kf_new_object(L, sizeof *self, 0, SIGNAL_TYPE);
-    kf_signal_init(&self->signal);
+    kf_signal *self = kf_new_object(L, sizeof *self, 0, SIGNAL_TYPE);
+    kf_signal_init(self);
     return 1;
 }
 
 /* ctx is the count of notifications when the wait began. */
 static int wait_k(lua_State *L, int status, lua_KContext ctx) {
     (void)status;
-    counted_signal *self = lua_touserdata(L, 1);
+    kf_signal *self = lua_touserdata(L, 1);
     double deadline = lua_tonumber(L, 2);
-    while (self->notifications == ctx && kf_now() < deadline) kf_await(L, &self->signal, deadline, ctx, wait_k);
+    while (self->notifications == ctx && kf_now() < deadline) kf_await(L, self, deadline, ctx, wait_k);
     lua_pushboolean(L, self->notifications != ctx);
     return 1;
 }
 
 static int signal_wait(lua_State *L) {
-    counted_signal *self = luaL_checkudata(L, 1, SIGNAL_TYPE);
+    kf_signal *self = kf_check_signal(L, 1);
     double deadline = kf_opt_deadline(L, 2);
     kf_check_cancelled(L);
     lua_settop(L, 1);
@@ -54,9 +51,7 @@ static int signal_wait(lua_State *L) {
 }
 
 static int signal_notify(lua_State *L) {
-    counted_signal *self = luaL_checkudata(L, 1, SIGNAL_TYPE);
-    self->notifications++;
-    kf_notify(&self->signal);
+    kf_notify(kf_check_signal(L, 1));
     return 0;
 }
 

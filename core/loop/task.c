@@ -115,8 +115,8 @@ static void hand_steps_up(kf_task *task) {
     }
 }
 
-/* When a cancelled task must stop waiting for its shield. It is cancelled too once that time has come. */
-static double shield_deadline(lua_State *L, kf_task *task, kf_task *shield) {
+double kf_check_grace(lua_State *L, kf_task *shield) {
+    kf_task *task = shield->parent;
     if (!task->cancelled) return KF_FOREVER;
     if (shield->grace_ends == KF_FOREVER) shield->grace_ends = kf_now() + shield->grace;
     if (kf_now() < shield->grace_ends) return shield->grace_ends;
@@ -183,7 +183,7 @@ static int wind_down(lua_State *L, int status, lua_KContext ctx) {
         hand_steps_up(task);
         if (kf_link_empty(&task->children) && !start_deferred(L, task)) return finish(L, task);
         kf_task *last = KF_OWNER(task->children.prev, sibling);
-        double deadline = last->role == KF_SHIELD ? shield_deadline(L, task, last) : KF_FOREVER;
+        double deadline = last->role == KF_SHIELD ? kf_check_grace(L, last) : KF_FOREVER;
         kf_await_regardless(L, &task->child_ended, deadline, ctx, wind_down);
     }
 }
@@ -272,7 +272,7 @@ static int shield_k(lua_State *L, int status, lua_KContext ctx) {
     (void)status;
     kf_task *shield = lua_touserdata(L, 1);
     while (!shield->done)
-        kf_await_regardless(L, &shield->ended, shield_deadline(L, shield->parent, shield), ctx, shield_k);
+        kf_await_regardless(L, &shield->ended, kf_check_grace(L, shield), ctx, shield_k);
     int count = push_outcome(L, shield);
     return shield->failed ? lua_error(L) : count;
 }

@@ -38,27 +38,13 @@ struct kf_loop {
     kf_link ready;
     kf_task *root, *current;
     bool open, polling;
+    long long instructions_left; /* 0 for no limit */
     atomic_int interrupt;
     pthread_mutex_t lock; /* guards `running`, which other threads read */
     lua_State *running;
 };
 
-#define KF_OWNER(link, member) ((kf_task *)((char *)(link)-offsetof(kf_task, member)))
-
-static inline void kf_link_init(kf_link *link) { link->prev = link->next = link; }
-
-static inline bool kf_link_empty(const kf_link *head) { return head->next == head; }
-
-static inline void kf_link_remove(kf_link *link) {
-    link->prev->next = link->next;
-    link->next->prev = link->prev;
-    kf_link_init(link);
-}
-
-static inline void kf_link_append(kf_link *head, kf_link *link) {
-    *link = (kf_link){.prev = head->prev, .next = head};
-    head->prev = head->prev->next = link;
-}
+#define KF_OWNER(link, member) KF_CONTAINER(link, kf_task, member)
 
 /* Pushes a user value of a task that is not done, and returns its type. */
 int kf_task_get(lua_State *L, kf_task *task, int value);
@@ -68,6 +54,9 @@ kf_task *kf_task_new(lua_State *L, kf_loop *loop);
 
 /* Cancels the children of a task for the reason on top of the stack. Returns whether any was not yet. */
 bool kf_cancel_children(lua_State *L, kf_task *task);
+
+/* Cancels a shield if its parent was cancelled a grace period ago. Returns when that will be, if not yet. */
+double kf_check_grace(lua_State *L, kf_task *shield);
 
 /* Throws away the stack of a task that ignores its cancellation, and sets it up to end. */
 void kf_task_abandon(kf_task *task);

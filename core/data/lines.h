@@ -1,0 +1,9 @@
+/* What jobs print: cutting it into lines, and finding name=value in them. */
+#ifndef KF_DATA_LINES_H
+#define KF_DATA_LINES_H
+
+#include <lua.h>
+
+void kf_open_lines(lua_State *L);
+
+#endif

@@ -1,0 +1,189 @@
+/* The runtime object of kflua.h. It keeps a Lua state, and leaves the rest to the module kflua.host. */
+#include "host/host.h"
+#include "loop/loop.h"
+
+#include <lauxlib.h>
+#include <lualib.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { STEP_SECONDS = 0, FREE_SECONDS = 2 }; /* how long to wait for a run to end */
+
+struct kflua {
+    lua_State *L;
+    kf_loop *loop;
+    int fd;
+    size_t used, memory_limit;
+    void (*on_event)(void *data, const char *json);
+    void *event_data;
+    int status;
+    char *error;
+    bool failed;
+    const char *arguments[3]; /* of the protected call under way */
+    double patience;
+};
+
+/* The limit holds while a run is under way, so that the runtime can always be set up and asked. */
+static void *allocate(void *self, void *block, size_t old_size, size_t size) {
+    kflua *k = self;
+    if (!block) old_size = 0;
+    bool is_limited = k->memory_limit && k->status == KFLUA_PENDING;
+    if (is_limited && size > old_size && k->used + (size - old_size) > k->memory_limit) return NULL;
+    if (size == 0) {
+        free(block);
+    } else if (!(block = realloc(block, size))) {
+        return NULL;
+    }
+    k->used += size - old_size;
+    return size ? block : NULL;
+}
+
+static kflua *runtime_of(lua_State *L) { return *(kflua **)lua_getextraspace(L); }
+
+static void set_error(kflua *k, const char *message) {
+    free(k->error);
+    k->error = message ? strdup(message) : NULL;
+    k->failed = message != NULL;
+}
+
+static int error_text(lua_State *L) {
+    luaL_tolstring(L, 1, NULL);
+    return 1;
+}
+
+static bool protect(kflua *k, lua_CFunction body) {
+    int top = lua_gettop(k->L);
+    set_error(k, NULL);
+    lua_pushcfunction(k->L, error_text);
+    lua_pushcfunction(k->L, body);
+    bool ok = lua_pcall(k->L, 0, 0, top + 1) == LUA_OK;
+    if (!ok) set_error(k, lua_tostring(k->L, -1));
+    lua_settop(k->L, top);
+    return ok;
+}
+
+static void push_host_function(lua_State *L, const char *name) {
+    lua_getfield(L, LUA_REGISTRYINDEX, "kflua.require");
+    lua_pushliteral(L, "kflua.host");
+    lua_call(L, 1, 1);
+    lua_getfield(L, -1, name);
+}
+
+static int open_libraries(lua_State *L) {
+    luaL_openlibs(L);
+    if (kflua_open(L) != KFLUA_OK) return luaL_error(L, "not enough memory");
+    luaL_requiref(L, "kflua.core", luaopen_kflua_core, 0);
+    lua_getglobal(L, "require");
+    lua_setfield(L, LUA_REGISTRYINDEX, "kflua.require");
+    kf_track_coroutines(L);
+    return 0;
+}
+
+kflua *kflua_new(void) {
+    kflua *k = calloc(1, sizeof *k);
+    if (!k || !(k->L = lua_newstate(allocate, k))) return free(k), NULL;
+    *(kflua **)lua_getextraspace(k->L) = k;
+    if (!protect(k, open_libraries)) return kflua_free(k), NULL;
+    k->loop = kf_loop_of(k->L);
+    k->fd = uv_backend_fd(kf_uv(k->L));
+    return k;
+}
+
+static int set(lua_State *L) {
+    push_host_function(L, "set");
+    for (int i = 0; i < 2; i++) lua_pushstring(L, runtime_of(L)->arguments[i]);
+    lua_call(L, 2, 0);
+    return 0;
+}
+
+int kflua_set(kflua *k, const char *key, const char *value) {
+    k->arguments[0] = key, k->arguments[1] = value;
+    return protect(k, set) ? KFLUA_OK : KFLUA_INVALID;
+}
+
+void kflua_on_event(kflua *k, void (*fn)(void *data, const char *json), void *data) {
+    k->on_event = fn, k->event_data = data;
+}
+
+lua_State *kflua_state(kflua *k) { return k->L; }
+
+static int emit(lua_State *L) {
+    kflua *k = runtime_of(L);
+    if (k->on_event) k->on_event(k->event_data, luaL_checkstring(L, 1));
+    return 0;
+}
+
+static int begin(lua_State *L) {
+    kflua *k = runtime_of(L);
+    kf_loop_limit(k->loop, 0);
+    kf_loop_step(L); /* spends an interrupt that came after the last run had ended */
+    push_host_function(L, "start");
+    for (int i = 0; i < 3; i++) lua_pushstring(L, k->arguments[i]);
+    lua_pushcfunction(L, emit);
+    lua_call(L, 4, 2);
+    k->memory_limit = (size_t)lua_tointeger(L, -2);
+    kf_loop_limit(k->loop, lua_tointeger(L, -1));
+    return 0;
+}
+
+static int start(kflua *k, const char *path, const char *source, const char *name) {
+    if (k->status == KFLUA_PENDING) return set_error(k, "a run is already under way"), KFLUA_INVALID;
+    k->arguments[0] = path, k->arguments[1] = source, k->arguments[2] = name;
+    k->status = protect(k, begin) ? KFLUA_PENDING : KFLUA_INVALID;
+    return k->status == KFLUA_PENDING ? KFLUA_OK : k->status;
+}
+
+int kflua_start_file(kflua *k, const char *path) { return start(k, path, NULL, NULL); }
+
+int kflua_start_string(kflua *k, const char *source, const char *name) { return start(k, NULL, source, name); }
+
+static int advance(lua_State *L) {
+    kflua *k = runtime_of(L);
+    if (k->patience == STEP_SECONDS) kf_loop_step(L);
+    push_host_function(L, "outcome");
+    lua_pushnumber(L, k->patience);
+    lua_call(L, 1, 2);
+    if (lua_isinteger(L, -2)) k->status = (int)lua_tointeger(L, -2), set_error(k, lua_tostring(L, -1));
+    return 0;
+}
+
+static int wait_for_run(kflua *k, double seconds) {
+    k->patience = seconds;
+    if (k->status == KFLUA_PENDING && !protect(k, advance)) k->status = KFLUA_FAILED;
+    return k->status;
+}
+
+int kflua_step(kflua *k) { return wait_for_run(k, STEP_SECONDS); }
+
+int kflua_run_file(kflua *k, const char *path) {
+    int status = kflua_start_file(k, path);
+    return status == KFLUA_OK ? wait_for_run(k, KF_FOREVER) : status;
+}
+
+int kflua_run_string(kflua *k, const char *source, const char *name) {
+    int status = kflua_start_string(k, source, name);
+    return status == KFLUA_OK ? wait_for_run(k, KF_FOREVER) : status;
+}
+
+int kflua_fd(kflua *k) { return k->fd; }
+
+int kflua_timeout_ms(kflua *k) { return k->status == KFLUA_PENDING ? kf_loop_timeout(k->loop) : -1; }
+
+void kflua_cancel(kflua *k) { kf_loop_interrupt(k->loop, KF_CANCEL); }
+
+void kflua_detach(kflua *k) { kf_loop_interrupt(k->loop, KF_DETACH); }
+
+const char *kflua_error(kflua *k) { return k->error ? k->error : k->failed ? "not enough memory" : ""; }
+
+void kflua_free(kflua *k) {
+    if (!k) return;
+    if (k->status == KFLUA_PENDING) { /* gives it a moment to hand back its lease */
+        k->on_event = NULL;
+        kflua_detach(k);
+        wait_for_run(k, FREE_SECONDS);
+    }
+    k->memory_limit = 0;
+    lua_close(k->L);
+    free(k->error);
+    free(k);
+}

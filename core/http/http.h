@@ -1,0 +1,31 @@
+/* HTTP/1.1 on the loop. A session is a pool of connections with one set of TLS and proxy settings. */
+#ifndef KF_HTTP_HTTP_H
+#define KF_HTTP_HTTP_H
+
+#include "loop/loop.h"
+
+#include <curl/curl.h>
+
+#define KF_SESSION_TYPE "kflua.http.session"
+
+typedef struct kf_session {
+    CURLM *multi;
+    CURL *model; /* each transfer starts as a copy of it */
+    uv_timer_t *timer;
+    kf_link transfers, sockets;
+    bool curl_started;
+} kf_session;
+
+/* session:start(method, url, headers, body, seconds, is_stream) -> transfer */
+int kf_transfer_start(lua_State *L);
+
+void kf_transfer_ended(CURL *easy, CURLcode code);
+
+/* Ends every transfer of a session that is still under way. */
+void kf_transfers_abort(kf_session *session);
+
+void kf_open_session(lua_State *L);
+void kf_open_transfer(lua_State *L);
+void kf_open_listener(lua_State *L);
+
+#endif

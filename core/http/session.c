@@ -1,0 +1,159 @@
+/* libcurl's multi interface, driven by libuv. */
+#include "data/class.h"
+#include "data/error.h"
+#include "http/http.h"
+
+#include <stdlib.h>
+
+enum { CONNECT_SECONDS = 10, IDLE_CONNECTIONS = 32 };
+
+typedef struct watched_socket {
+    uv_poll_t poll;
+    kf_link link;
+    kf_session *session;
+    curl_socket_t fd;
+} watched_socket;
+
+static void act(kf_session *session, curl_socket_t fd, int events) {
+    int count;
+    curl_multi_socket_action(session->multi, fd, events, &count);
+    for (CURLMsg *message; (message = curl_multi_info_read(session->multi, &count));)
+        if (message->msg == CURLMSG_DONE) kf_transfer_ended(message->easy_handle, message->data.result);
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events) {
+    watched_socket *socket = (watched_socket *)poll;
+    /* On an error, libcurl finds the cause by trying. */
+    if (status < 0) events = UV_READABLE | UV_WRITABLE;
+    act(socket->session, socket->fd,
+        (events & UV_READABLE ? CURL_CSELECT_IN : 0) | (events & UV_WRITABLE ? CURL_CSELECT_OUT : 0));
+}
+
+static void forget_socket(watched_socket *socket) {
+    kf_link_remove(&socket->link);
+    kf_close_and_free(socket);
+}
+
+static int watch_socket(CURL *easy, curl_socket_t fd, int what, void *data, void *known) {
+    (void)easy;
+    kf_session *session = data;
+    watched_socket *socket = known;
+    if (what == CURL_POLL_REMOVE) {
+        if (socket) forget_socket(socket);
+        return 0;
+    }
+    if (!socket) {
+        socket = malloc(sizeof *socket);
+        if (!socket || uv_poll_init_socket(session->timer->loop, &socket->poll, fd) != 0) return free(socket), -1;
+        socket->session = session, socket->fd = fd;
+        kf_link_append(&session->sockets, &socket->link);
+        curl_multi_assign(session->multi, fd, socket);
+    }
+    uv_poll_start(&socket->poll, (what & CURL_POLL_IN ? UV_READABLE : 0) | (what & CURL_POLL_OUT ? UV_WRITABLE : 0),
+                  on_ready);
+    return 0;
+}
+
+static void on_timeout(uv_timer_t *timer) { act(timer->data, CURL_SOCKET_TIMEOUT, 0); }
+
+static int set_timeout(CURLM *multi, long milliseconds, void *data) {
+    (void)multi;
+    kf_session *session = data;
+    if (milliseconds < 0) return uv_timer_stop(session->timer);
+    return uv_timer_start(session->timer, on_timeout, (uint64_t)milliseconds, 0);
+}
+
+static int session_close(lua_State *L) {
+    kf_session *session = luaL_checkudata(L, 1, KF_SESSION_TYPE);
+    if (!session->curl_started) return 0;
+    kf_transfers_abort(session);
+    curl_multi_cleanup(session->multi);
+    curl_easy_cleanup(session->model);
+    while (!kf_link_empty(&session->sockets)) forget_socket(KF_CONTAINER(session->sockets.next, watched_socket, link));
+    kf_close_and_free(session->timer);
+    curl_global_cleanup();
+    *session = (kf_session){0};
+    return 0;
+}
+
+static void check(lua_State *L, CURLcode code) {
+    if (code != CURLE_OK) kf_raise(L, "Unavailable", "libcurl: %s", curl_easy_strerror(code));
+}
+
+/* The settings table, which the session keeps, keeps the text. */
+static bool set_pem(lua_State *L, CURL *easy, const char *field, CURLoption option) {
+    struct curl_blob blob = {.flags = CURL_BLOB_NOCOPY};
+    lua_getfield(L, 1, field);
+    blob.data = (void *)lua_tolstring(L, -1, &blob.len);
+    lua_pop(L, 1);
+    if (blob.data) check(L, curl_easy_setopt(easy, option, &blob));
+    return blob.data != NULL;
+}
+
+static bool is_set(lua_State *L, const char *field) {
+    lua_getfield(L, 1, field);
+    bool set = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+    return set;
+}
+
+static void configure(lua_State *L, CURL *easy) {
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    check(L, curl_easy_setopt(easy, CURLOPT_USERAGENT, "kflua/" KFLUA_VERSION));
+#if LIBCURL_VERSION_NUM >= 0x075500
+    check(L, curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https"));
+#else
+    curl_easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
+#endif
+    if (set_pem(L, easy, "ca", CURLOPT_CAINFO_BLOB)) { /* and no other */
+        curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    }
+    set_pem(L, easy, "certificate", CURLOPT_SSLCERT_BLOB);
+    set_pem(L, easy, "key", CURLOPT_SSLKEY_BLOB);
+    if (is_set(L, "insecure")) {
+        curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
+        curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
+    }
+    if (is_set(L, "compress")) check(L, curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "gzip"));
+    if (lua_getfield(L, 1, "proxy") == LUA_TSTRING) { /* and the environment has no say */
+        check(L, curl_easy_setopt(easy, CURLOPT_PROXY, lua_tostring(L, -1)));
+        check(L, curl_easy_setopt(easy, CURLOPT_NOPROXY, ""));
+    }
+    lua_pop(L, 1);
+}
+
+/* core.http_session(settings) */
+static int session_new(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    kf_session *session = kf_new_object(L, sizeof *session, 1, KF_SESSION_TYPE);
+    lua_pushvalue(L, 1);
+    lua_setiuservalue(L, -2, 1);
+    kf_link_init(&session->transfers);
+    kf_link_init(&session->sockets);
+    check(L, curl_global_init(CURL_GLOBAL_DEFAULT));
+    session->curl_started = true;
+    if (!(session->timer = malloc(sizeof *session->timer))) check(L, CURLE_OUT_OF_MEMORY);
+    uv_timer_init(kf_uv(L), session->timer);
+    session->timer->data = session;
+    if (!(session->multi = curl_multi_init()) || !(session->model = curl_easy_init())) check(L, CURLE_OUT_OF_MEMORY);
+    curl_multi_setopt(session->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+    curl_multi_setopt(session->multi, CURLMOPT_SOCKETDATA, session);
+    curl_multi_setopt(session->multi, CURLMOPT_TIMERFUNCTION, set_timeout);
+    curl_multi_setopt(session->multi, CURLMOPT_TIMERDATA, session);
+    curl_multi_setopt(session->multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS);
+    configure(L, session->model);
+    return 1;
+}
+
+void kf_open_session(lua_State *L) {
+    static const luaL_Reg methods[] = {{"start", kf_transfer_start}, {"close", session_close}, {0}};
+    kf_new_class(L, KF_SESSION_TYPE, methods, session_close);
+    lua_pushcfunction(L, session_new);
+    lua_setfield(L, -2, "http_session");
+}

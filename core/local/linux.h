@@ -1,0 +1,30 @@
+/* Every call that only Linux has. The supervisor links this file too, so it knows nothing of Lua. */
+#ifndef KF_LOCAL_LINUX_H
+#define KF_LOCAL_LINUX_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+/* Orphans among our descendants become our children. */
+void kf_adopt_orphans(void);
+
+void kf_die_with_parent(void);
+void kf_kill_children(void);
+void kf_close_from(int first);
+
+/* When a live process started, in ticks since boot, which tells it from a later one with its pid. Else 0. */
+unsigned long long kf_process_start(pid_t pid);
+
+/* Text that is the same for two processes exactly if they can see each other's pids. */
+bool kf_pid_space(char *text, size_t size);
+
+/* Seconds on a monotonic clock that goes on while the machine is suspended. */
+double kf_uptime(void);
+
+int kf_usable_cores(void);
+
+/* The file that this code was loaded from: the program, or a shared library. `path` holds PATH_MAX. */
+bool kf_own_file(char *path);
+
+#endif

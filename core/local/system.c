@@ -1,0 +1,69 @@
+/* Facts about this machine and this process. */
+#include "data/class.h"
+#include "local/linux.h"
+#include "local/local.h"
+
+#include <limits.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+static int system_cores(lua_State *L) {
+    lua_pushinteger(L, kf_usable_cores());
+    return 1;
+}
+
+static int system_uptime(lua_State *L) {
+    lua_pushnumber(L, kf_uptime());
+    return 1;
+}
+
+static int system_hostname(lua_State *L) {
+    char name[256] = "";
+    gethostname(name, sizeof name - 1);
+    lua_pushstring(L, name);
+    return 1;
+}
+
+static int system_pid(lua_State *L) {
+    lua_pushinteger(L, getpid());
+    return 1;
+}
+
+static int system_pid_space(lua_State *L) {
+    char text[80];
+    lua_pushstring(L, kf_pid_space(text, sizeof text) ? text : NULL);
+    return 1;
+}
+
+/* system.started(pid) -> when that process started, or nil if there is none */
+static int system_started(lua_State *L) {
+    unsigned long long ticks = kf_process_start((pid_t)luaL_checkinteger(L, 1));
+    ticks ? lua_pushinteger(L, (lua_Integer)ticks) : lua_pushnil(L);
+    return 1;
+}
+
+/* system.terminal(fd) -> columns and rows, or nil if it is no terminal */
+static int system_terminal(lua_State *L) {
+    struct winsize size;
+    if (ioctl((int)luaL_checkinteger(L, 1), TIOCGWINSZ, &size) != 0) return lua_pushnil(L), 1;
+    lua_pushinteger(L, size.ws_col ? size.ws_col : 80);
+    lua_pushinteger(L, size.ws_row ? size.ws_row : 24);
+    return 2;
+}
+
+static int system_own_file(lua_State *L) {
+    char path[PATH_MAX];
+    lua_pushstring(L, kf_own_file(path) ? path : NULL);
+    return 1;
+}
+
+void kf_open_system(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"cores", system_cores},       {"uptime", system_uptime},       {"hostname", system_hostname},
+        {"pid", system_pid},           {"pid_space", system_pid_space}, {"started", system_started},
+        {"terminal", system_terminal}, {"own_file", system_own_file},   {0},
+    };
+    kf_set_library(L, "system", functions);
+    lua_pushliteral(L, KFLUA_LIBEXEC);
+    lua_setfield(L, -2, "libexec");
+}
