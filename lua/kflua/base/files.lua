@@ -1,0 +1,132 @@
+--- Reading files as people save them.
+local core = require "kflua.core"
+
+local files = {}
+
+local MAX_SIZE = 64 << 20
+
+---@param path string
+---@return string
+function files.folder_of(path) return path:match("^(.+)/[^/]*$") or path:match("^/") or "." end
+
+---@param folder string
+---@param path string
+---@return string
+function files.resolve(folder, path) return (path:find("^/") or folder == ".") and path or folder .. "/" .. path end
+
+--- A folder by the XDG rules, or nil where there is no home.
+---@param variable string
+---@param default string Within the home.
+---@return string?
+function files.xdg(variable, default)
+  local base, home = os.getenv(variable), os.getenv("HOME")
+  if base and base:find("^/") then return base .. "/kflua" end
+  return home and home ~= "" and ("%s/%s/kflua"):format(home, default) or nil
+end
+
+---@param text string
+---@param unit string The format of one 16-bit unit.
+---@return string
+local function from_utf16(text, unit)
+  local pieces, at = {}, 3
+  while at < #text do
+    local code = unit:unpack(text, at)
+    if code & 0xFC00 == 0xD800 and at + 2 < #text then
+      at = at + 2
+      code = 0x10000 + ((code & 0x3FF) << 10) + (unit:unpack(text, at) & 0x3FF)
+    end
+    pieces[#pieces + 1], at = utf8.char(code), at + 2
+  end
+  return table.concat(pieces)
+end
+
+--- A file's text as UTF-8, without a byte order mark. "-" is standard input.
+---@param path string
+---@return string
+function files.read(path)
+  local ok, text = pcall(function()
+    if path == "-" then return io.stdin:read(MAX_SIZE + 1) or "" end
+    return core.fs.read(path, 0, MAX_SIZE + 1)
+  end)
+  if not ok then error(core.error("Invalid", tostring(text))) end
+  if not text then error(core.error("Invalid", ("cannot read %s: no such file"):format(path))) end
+  if #text > MAX_SIZE then error(core.error("Invalid", ("%s is larger than %d MiB"):format(path, MAX_SIZE >> 20))) end
+  local unit = text:find("^\xFF\xFE") and "<I2" or text:find("^\xFE\xFF") and ">I2"
+  if unit then return from_utf16(text, unit) end
+  return text:find("^\xEF\xBB\xBF") and text:sub(4) or text
+end
+
+--- Compiles Lua source, which may begin with a shebang.
+---@param source string
+---@param name string
+---@param env? table
+---@return function
+function files.compile(source, name, env)
+  local chunk, problem = load(source:gsub("^#[^\r\n]*", ""), "@" .. name, "t", env or _G)
+  if chunk then return chunk end
+  -- Lua cuts a long path short.
+  local line, cause = tostring(problem):match("^.-:(%d+): (.*)$")
+  error(core.error("Invalid", line and ("%s:%s: %s"):format(name, line, cause) or ("%s: %s"):format(name, problem)))
+end
+
+--- The documents of a YAML or JSON file.
+---@param path string
+---@param lines? table<table, table<any, integer>> Gets the line of each key of each table.
+---@return any[]
+function files.documents(path, lines)
+  local text = files.read(path)
+  local json_ok, json = false, nil
+  if text:find("^%s*[{[]") then
+    json_ok, json = pcall(core.json.decode, text)
+    if json_ok and not lines then return { json } end
+  end
+  local ok, documents = pcall(core.yaml_documents, text, lines)
+  if ok then return documents end
+  if json_ok then return { json } end
+  local err = json and text:find('^%s*{%s*"') and json or documents --[[@as kflua.Error]]
+  if not core.is_error(err, "Invalid") then error(err) end
+  local cause = err.message:gsub("^(invalid %u+) at line %d+", "%1")
+  error(core.error("Invalid", ("%s:%d: %s"):format(path == "-" and "stdin" or path, err.line or 1, cause)))
+end
+
+---@param object any
+---@return string? problem
+local function manifest_problem(object)
+  if core.shape(object) ~= "object" then return "a manifest must be a mapping" end
+  for _, field in ipairs { "apiVersion", "kind" } do
+    if type(object[field]) ~= "string" or object[field] == "" then return "the manifest has no " .. field end
+  end
+  if object.metadata ~= nil and core.shape(object.metadata) ~= "object" then return "metadata must be a mapping" end
+  local name = object.metadata and object.metadata.name
+  if name ~= nil and type(name) ~= "string" then return "metadata.name must be text: put it in quotes" end
+end
+
+--- The objects in a file, with each List opened.
+---@param path string
+---@return table[]
+function files.manifests(path)
+  local objects = core.list()
+  local function add(object, position)
+    local problem = manifest_problem(object)
+    if problem then
+      local lines = {}
+      local documents = files.documents(path == "-" and "/dev/null" or path, lines)
+      local line = lines[documents] and lines[documents][position]
+      local where = line and ("%s:%d"):format(path, line) or ("%s, document %d"):format(path, position)
+      error(core.error("Invalid", ("%s: %s"):format(where, problem)))
+    elseif object.kind:find("List$") and type(object.items) == "table" then
+      for _, item in ipairs(object.items) do
+        add(item, position)
+      end
+    else
+      objects[#objects + 1] = object
+    end
+  end
+  for position, document in ipairs(files.documents(path)) do
+    add(document, position)
+  end
+  if #objects == 0 then error(core.error("Invalid", path .. " holds no manifest")) end
+  return objects
+end
+
+return files

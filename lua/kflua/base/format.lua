@@ -1,0 +1,85 @@
+--- Text for people.
+local core = require "kflua.core"
+
+local format = {}
+
+--- Such as "0.4s", "12s", "3m05s", "2h22m" or "3d04h".
+---@param seconds number
+---@return string
+function format.duration(seconds)
+  if seconds < 9.95 then return (core.number_text(math.floor(math.max(seconds, 0) * 10 + 0.5) / 10)) .. "s" end
+  local whole = math.floor(math.min(seconds, 1e12) + 0.5)
+  if whole < 60 then return whole .. "s" end
+  if whole < 3600 then return ("%dm%02ds"):format(whole // 60, whole % 60) end
+  if whole < 86400 then return ("%dh%02dm"):format(whole // 3600, whole // 60 % 60) end
+  return ("%dd%02dh"):format(whole // 86400, whole // 3600 % 24)
+end
+
+---@param count integer
+---@param noun string
+---@return string
+function format.count(count, noun) return ("%d %s%s"):format(count, noun, count == 1 and "" or "s") end
+
+--- A number to six digits, and anything else as it is.
+---@param value any
+---@return string
+function format.value(value)
+  if math.type(value) ~= "float" then return tostring(value) end
+  return core.number_text(tonumber(("%.6g"):format(value)) or value)
+end
+
+---@param text string
+---@param bytes integer
+---@return string text Valid UTF-8 of about that size at most.
+function format.clip(text, bytes)
+  if #text > bytes then text = text:sub(1, bytes):gsub("[\xC2-\xF4][\x80-\xBF]*$", "") .. "…" end
+  return core.valid_utf8(text)
+end
+
+--- Safe for a terminal, and on one line.
+---@param value any
+---@return string
+function format.line(value) return (core.printable(format.value(value)):gsub("%s*[\n\t]%s*", " ")) end
+
+---@param text string
+---@param prefix string
+---@return string
+function format.indent(text, prefix) return prefix .. text:gsub("\n$", ""):gsub("\n", "\n" .. prefix) end
+
+--- Aligned columns, with a newline after each row.
+---@param rows any[][]
+---@return string
+function format.table(rows)
+  local widths, lines = {}, {}
+  for r, row in ipairs(rows) do
+    lines[r] = {}
+    for c, value in ipairs(row) do
+      lines[r][c] = format.line(value)
+      widths[c] = math.max(widths[c] or 0, utf8.len(lines[r][c]) or 0)
+    end
+  end
+  for r, cells in ipairs(lines) do
+    for c, cell in ipairs(cells) do
+      cells[c] = cell .. (" "):rep(widths[c] - utf8.len(cell))
+    end
+    lines[r] = table.concat(cells, "  "):gsub(" *$", "\n", 1)
+  end
+  return table.concat(lines)
+end
+
+--- Objects as a YAML stream, or as a List in JSON.
+---@param objects table[]
+---@param output? string
+---@return string
+function format.manifests(objects, output)
+  if output == "json" then
+    return core.json.encode({ apiVersion = "v1", kind = "List", items = core.list(objects) }, { indent = 2 }) .. "\n"
+  end
+  local documents = {}
+  for i, object in ipairs(objects) do
+    documents[i] = "---\n" .. core.yaml.encode(object)
+  end
+  return table.concat(documents)
+end
+
+return format

@@ -1,0 +1,96 @@
+--- Small things to do with tables.
+local core = require "kflua.core"
+
+local tables = {}
+
+--- A new table with the fields of each, the later winning. Any may be nil.
+---@param ... table?
+---@return table
+function tables.merge(...)
+  local merged = {}
+  for i = 1, select("#", ...) do
+    for key, value in pairs(select(i, ...) or merged) do
+      merged[key] = value
+    end
+  end
+  return merged
+end
+
+--- Follows keys. Gives nil where one is missing or null.
+---@param value any
+---@param key any
+---@param ... any
+---@return any
+function tables.dig(value, key, ...)
+  if key == nil then
+    if value == core.null then return nil end
+    return value
+  end
+  if type(value) == "table" then return tables.dig(value[key], ...) end
+end
+
+---@param list any[]
+---@param more any[]?
+---@return any[] list
+function tables.append(list, more) return more and table.move(more, 1, #more, #list + 1, list) or list end
+
+---@param list any[]?
+---@param fn fun(value: any, index: integer): any What it gives nil for is left out.
+---@return any[]
+function tables.map(list, fn)
+  local mapped = core.list()
+  for i, value in ipairs(list or mapped) do
+    mapped[#mapped + 1] = fn(value, i)
+  end
+  return mapped
+end
+
+---@param list any
+---@param name string
+---@return table? element The first whose `name` is that.
+function tables.named(list, name)
+  if type(list) ~= "table" then return nil end
+  for _, element in ipairs(list) do
+    if element.name == name then return element end
+  end
+end
+
+---@param words string Separated by white space.
+---@return table<string, true>
+function tables.set(words)
+  local set = {}
+  for word in words:gmatch("%S+") do
+    set[word] = true
+  end
+  return set
+end
+
+--- Like pairs, in the order of the keys, which are text.
+---@param t table<string, any>?
+---@return fun(): string, any
+function tables.sorted(t)
+  t = t or {}
+  local keys, i = core.keys(t), 0
+  return function()
+    i = i + 1
+    return keys[i], t[keys[i]]
+  end
+end
+
+---@param t table?
+---@return table? t Nil if it is empty, so that a manifest leaves the field out.
+function tables.unless_empty(t) return t and next(t) ~= nil and t or nil end
+
+--- Hex that is the same for equal values.
+---@param value any
+---@return string
+function tables.digest(value) return core.sha256(core.json.encode(value, { sorted = true })):sub(1, 20) end
+
+local Closer = { __close = function(self) self:close() end }
+
+--- A value for a `<close>` variable.
+---@param fn function
+---@return kflua.Closable
+function tables.closer(fn) return setmetatable({ close = fn }, Closer) end
+
+return tables

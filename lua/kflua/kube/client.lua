@@ -1,0 +1,308 @@
+--- The client that scripts use, over either backend.
+local Inbox = require "kflua.task.inbox"
+local check = require "kflua.base.check"
+local core = require "kflua.core"
+local pages = require "kflua.kube.pages"
+local resources = require "kflua.kube.resources"
+local selector = require "kflua.kube.selector"
+local shape = require "kflua.kube.shape"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+local wait = require "kflua.kube.wait"
+
+---@class kflua.Client
+---@field namespace string The default one.
+---@field package backend kflua.Backend
+---@field private waits table<string, kflua.SharedCache>
+local Client = { __name = "kflua.Client" }
+Client.__index = Client
+
+--- A kind as kubectl spells it, or any table with `apiVersion` and `kind`.
+---@alias kflua.Kind string|{ apiVersion: string, kind: string }
+
+local PLACE = { namespace = check.text, managed_fields = check.boolean }
+local ONE = tables.merge(PLACE, { subresource = check.text })
+local MANY = tables.merge(PLACE, {
+  all_namespaces = check.boolean,
+  selector = selector.text,
+  field_selector = selector.text,
+  page_size = check.integer(1),
+  metadata_only = check.boolean,
+})
+local WRITE = tables.merge(ONE, {
+  dry_run = check.boolean,
+  field_manager = check.text,
+  field_validation = check.one_of("Strict", "Warn", "Ignore"),
+})
+local APPLY = tables.merge(WRITE, { force = check.boolean })
+local DELETE = {
+  namespace = check.text,
+  dry_run = check.boolean,
+  propagation = check.one_of("Background", "Foreground", "Orphan"),
+  grace_period = check.duration,
+  uid = check.text,
+  resource_version = check.text,
+}
+local LOGS = {
+  namespace = check.text,
+  container = check.text,
+  follow = check.boolean,
+  previous = check.boolean,
+  timestamps = check.boolean,
+  tail = check.integer(0),
+  since = check.duration,
+}
+local WAIT = {
+  namespace = check.text,
+  condition = check.text,
+  deleted = check.boolean,
+  test = check.callable,
+  timeout = check.duration,
+  uid = check.text,
+  appear = check.boolean,
+}
+
+local is_typed = check.rule("a table with apiVersion and kind", function(object)
+  return type(object) == "table" and type(object.apiVersion) == "string" and type(object.kind) == "string"
+end)
+
+---@param backend kflua.Backend
+---@return kflua.Client
+local function new(backend) return setmetatable({ backend = backend, namespace = backend.namespace, waits = {} }, Client) end
+
+--- Checks a call's arguments, and makes the request that they describe.
+---@param self kflua.Client
+---@param method string
+---@param kind any
+---@param given any
+---@param schema kflua.Schema
+---@return kflua.Request request
+---@return table options
+local function prepare(self, method, kind, given, schema)
+  local call = "client:" .. method
+  if getmetatable(self) ~= Client then core.misuse(("call it with a colon: %s(...)"):format(call)) end
+  check.argument(call, kind, check.either(is_typed, check.text))
+  local options = check.options(call, given, schema)
+  local resource = type(kind) == "table" and resources.by_type(self.backend, kind.apiVersion, kind.kind)
+    or resources.by_name(self.backend, kind)
+  local namespace = options.namespace or tables.dig(kind, "metadata", "namespace") or self.namespace
+  return {
+    resource = resource,
+    namespace = resource.namespaced and not options.all_namespaces and namespace or nil,
+    subresource = options.subresource,
+    managed_fields = options.managed_fields,
+    metadata_only = options.metadata_only,
+    query = {
+      labelSelector = options.selector,
+      fieldSelector = options.field_selector,
+      limit = options.page_size,
+      dryRun = options.dry_run and "All" or nil,
+      fieldManager = options.field_manager,
+      fieldValidation = options.field_validation,
+    },
+  },
+    options
+end
+
+---@param self kflua.Client
+---@param method string
+---@param kind any
+---@param name any
+---@param given any
+---@param schema kflua.Schema
+---@return kflua.Request request
+---@return table options
+local function prepare_one(self, method, kind, name, given, schema)
+  local request, options = prepare(self, method, kind, given, schema)
+  request.name = check.argument(("client:%s: the name"):format(method), name, check.text)
+  return request, options
+end
+
+---@private
+---@param verb string
+---@param request kflua.Request
+---@param body table
+---@return table
+function Client:write(verb, request, body)
+  request.verb = verb --[[@as any]]
+  request.body = request.patch_type == "json" and body or shape(body, self.backend, request.resource)
+  local reply = self.backend:request(request)
+  wait.wrote(self.waits, request, reply)
+  return reply
+end
+
+---@param kind kflua.Kind
+---@param name string
+---@param options? table
+---@return table
+function Client:get(kind, name, options)
+  local request = prepare_one(self, "get", kind, name, options, ONE)
+  request.verb = "get"
+  return self.backend:request(request)
+end
+
+---@param kind kflua.Kind
+---@param name string
+---@param options? table
+---@return boolean
+function Client:exists(kind, name, options)
+  local ok, err = tasks.try(Client.get, self, kind, name, options)
+  return ok or not core.is_error(err, "NotFound") and error(err, 0)
+end
+
+---@param kind kflua.Kind
+---@param options? table
+---@return table[]
+function Client:list(kind, options)
+  local request = prepare(self, "list", kind, options, MANY)
+  return (pages.all(self.backend, request))
+end
+
+---@param kind kflua.Kind
+---@param options? table
+---@return fun(): table?
+function Client:each(kind, options)
+  local request = prepare(self, "each", kind, options, MANY)
+  return pages.each(self.backend, request)
+end
+
+--- What exists comes first, as ADDED. Leaving the `for` loop ends the watch.
+---@param kind kflua.Kind
+---@param options? table
+---@return fun(): kflua.WatchEvent
+---@return nil
+---@return nil
+---@return kflua.Closable
+function Client:watch(kind, options)
+  local request = prepare(self, "watch", kind, options, MANY)
+  local cache, inbox = require("kflua.kube.cache").start(self.backend, request), Inbox.new()
+  cache:listen("*", function(type, object) inbox:push { type = type, object = object } end)
+  local function close() cache:close() end
+  local closer = setmetatable({ close = close }, { __close = close, __gc = close })
+  cache:sync()
+  local function next_event()
+    local event = inbox:pop()
+    if event.type ~= "ERROR" then return { type = event.type, object = core.copy(event.object) } end
+    closer.close()
+    error(event.object, 0)
+  end
+  return next_event, nil, nil, closer
+end
+
+--- The name is chosen here, since a create with generateName cannot safely be repeated.
+---@param object table
+---@param options? table
+---@return table
+function Client:create(object, options)
+  local request = prepare(self, "create", check.argument("client:create", object, is_typed), options, WRITE)
+  local prefix = not tables.dig(object, "metadata", "name") and tables.dig(object, "metadata", "generateName")
+  if prefix then object = core.patch.merge(object, { metadata = { name = prefix:sub(1, 55) .. core.random_hex(4) } }) end
+  return self:write("create", request, object)
+end
+
+---@param object table
+---@param options? table
+---@return table
+function Client:update(object, options)
+  check.argument("client:update", object, is_typed)
+  return self:write("update", prepare_one(self, "update", object, tables.dig(object, "metadata", "name"), options, WRITE), object)
+end
+
+--- Server-side apply.
+---@param object table
+---@param options? table
+---@return table
+function Client:apply(object, options)
+  check.argument("client:apply", object, is_typed)
+  local request, checked = prepare_one(self, "apply", object, tables.dig(object, "metadata", "name"), options, APPLY)
+  request.patch_type, request.query.force, request.query.fieldManager = "apply", checked.force, checked.field_manager or "kflua"
+  return self:write("patch", request, object)
+end
+
+--- A list is a JSON Patch; anything else is a merge patch.
+---@param kind kflua.Kind
+---@param name string
+---@param patch table
+---@param options? table
+---@return table
+function Client:patch(kind, name, patch, options)
+  local request = prepare_one(self, "patch", kind, name, options, WRITE)
+  request.patch_type = core.shape(check.argument("client:patch: the patch", patch, check.table)) == "list" and "json" or "merge"
+  if request.patch_type == "json" and core.has_bare(patch) then
+    patch = tables.map(patch, function(operation)
+      local field = tostring(operation.path):match("[^/]*$")
+      return tables.merge(operation, { value = shape({ [field] = operation.value })[field] })
+    end)
+  end
+  return self:write("patch", request, patch)
+end
+
+--- What the object owns goes with it, unless `propagation` is "Orphan".
+---@param kind kflua.Kind
+---@param name string
+---@param options? table
+---@return table
+function Client:delete(kind, name, options)
+  local request, checked = prepare_one(self, "delete", kind, name, options, DELETE)
+  request.verb, request.body = "delete", {
+    propagationPolicy = checked.propagation or "Background",
+    gracePeriodSeconds = checked.grace_period and math.ceil(checked.grace_period),
+    preconditions = tables.unless_empty { uid = checked.uid, resourceVersion = checked.resource_version },
+    dryRun = checked.dry_run and { "All" } or nil, -- with a body, the server ignores the query
+  }
+  return self.backend:request(request)
+end
+
+--- An iterator over the lines of a stream of text.
+---@param stream kflua.Stream<string>
+---@return fun(): string?
+local function lines_of(stream)
+  local lines, position, rest = {}, 0, ""
+  return function()
+    while position == #lines do
+      local piece = stream:next()
+      if not piece and rest == "" then return nil end
+      lines, rest = core.split_lines(rest .. (piece or "\n"))
+      position = 0
+    end
+    position = position + 1
+    return lines[position]
+  end
+end
+
+--- The text so far; or, with `follow`, an iterator over its lines until the container ends.
+---@param pod string
+---@param options? table
+---@return any ...
+function Client:logs(pod, options)
+  local request, checked = prepare_one(self, "logs", "pods", pod, options, LOGS)
+  request.query = {
+    container = checked.container,
+    follow = checked.follow,
+    previous = checked.previous,
+    timestamps = checked.timestamps,
+    tailLines = checked.tail,
+    sinceSeconds = checked.since and math.max(math.ceil(checked.since), 1),
+  }
+  local stream = self.backend:logs(request)
+  if checked.follow then return lines_of(stream), nil, nil, stream end
+  local _ <close>, pieces = stream, {}
+  for piece in stream.next, stream do
+    pieces[#pieces + 1] = piece
+  end
+  return table.concat(pieces)
+end
+
+---@param kind kflua.Kind
+---@param name string
+---@param options { condition?: string, deleted?: boolean, test?: (fun(object: table): any), timeout?: kflua.Duration }
+---@return table? object Nil for `deleted`.
+function Client:wait(kind, name, options)
+  local request, checked = prepare_one(self, "wait", kind, name, options, WAIT)
+  if (checked.condition and 1 or 0) + (checked.deleted and 1 or 0) + (checked.test and 1 or 0) ~= 1 then
+    core.misuse("client:wait needs one of condition, deleted and test")
+  end
+  return wait.run(self.backend, self.waits, request, checked)
+end
+
+return { new = new, lines_of = lines_of }

@@ -1,0 +1,98 @@
+--- From a kind, spelled as for kubectl, to a resource. The common ones need no round trip.
+local check = require "kflua.base.check"
+local core = require "kflua.core"
+
+local resources = {}
+
+---@type kflua.Resource[]
+local BUILT_IN = {}
+
+--- The built-in resources by their plurals.
+---@type table<string, kflua.Resource>
+resources.known = {}
+
+for line in ([[
+  v1                       Pod                    pods                    po
+  v1                       ConfigMap              configmaps              cm
+  v1                       Service                services                svc
+  v1                       Event                  events                  ev
+  v1                       Secret                 secrets
+  v1                       ServiceAccount         serviceaccounts         sa
+  v1                       PersistentVolumeClaim  persistentvolumeclaims  pvc
+  batch/v1                 Job                    jobs
+  batch/v1                 CronJob                cronjobs                cj
+  apps/v1                  Deployment             deployments             deploy
+  coordination.k8s.io/v1   Lease                  leases
+]]):gmatch("[^\n]+") do
+  local group, version, kind, plural, short = line:match("(%S-)/?(v1) +(%a+) +(%a+) *(%a*)")
+  local short_names = { short ~= "" and short or nil }
+  resources.known[plural] =
+    { group = group, version = version, kind = kind, plural = plural, short_names = short_names, namespaced = true }
+  BUILT_IN[#BUILT_IN + 1] = resources.known[plural]
+end
+
+---@param resource kflua.Resource
+---@return string
+function resources.api_version(resource)
+  return resource.group == "" and resource.version or resource.group .. "/" .. resource.version
+end
+
+---@param resource kflua.Resource
+---@param name string In lower case.
+---@return boolean
+local function is_called(resource, name)
+  if name == resource.plural or name == resource.singular or name == resource.kind:lower() then return true end
+  for _, short in ipairs(resource.short_names or {}) do
+    if name == short then return true end
+  end
+  return false
+end
+
+---@param backend kflua.Backend
+---@param matches fun(resource: kflua.Resource): boolean
+---@return kflua.Resource?
+local function search(backend, matches)
+  local function among(list)
+    for _, resource in ipairs(list) do
+      if matches(resource) then return resource end
+    end
+  end
+  -- A CRD may have been made since the last look.
+  return among(BUILT_IN) or among(backend:resources()) or among(backend:resources(true))
+end
+
+---@param backend kflua.Backend
+---@param what string
+---@param name string
+local function refuse(backend, what, name)
+  local plurals = {}
+  for _, resource in ipairs(backend:resources()) do
+    if core.edit_distance(name, resource.plural) <= 2 then plurals[resource.plural] = true end
+  end
+  local message = ("%s does not serve %s%s"):format(backend.title, what, check.suggest(name, plurals))
+  error(core.error("UnknownKind", message))
+end
+
+--- "pods", "po", "Pod", "jobs.batch" or "jobs.v1.batch".
+---@param backend kflua.Backend
+---@param kind string
+---@return kflua.Resource
+function resources.by_name(backend, kind)
+  if resources.known[kind] then return resources.known[kind] end
+  local name, rest = kind:lower():match("^([^.]*)%.?(.*)$")
+  return search(backend, function(resource)
+    local in_group = rest == "" or rest == resource.group or rest == resource.version .. "." .. resource.group
+    return in_group and is_called(resource, name)
+  end) or refuse(backend, ("the kind '%s'"):format(kind), name)
+end
+
+---@param backend kflua.Backend
+---@param api_version string
+---@param kind string
+---@return kflua.Resource
+function resources.by_type(backend, api_version, kind)
+  return search(backend, function(resource) return resource.kind == kind and resources.api_version(resource) == api_version end)
+    or refuse(backend, ("%s in %s"):format(kind, api_version), "")
+end
+
+return resources

@@ -1,0 +1,149 @@
+--- Objects as files, which any number of processes may share. A file is replaced whole or not at all.
+local Journal = require "kflua.local.journal"
+local core = require "kflua.core"
+local status = require "kflua.kube.status"
+local tables = require "kflua.base.tables"
+
+local PRIVATE = tonumber("700", 8)
+local FORMAT = "1"
+
+---@class kflua.Store
+---@field home string
+---@field journal kflua.Journal
+---@field private log kflua.Log
+---@field private lock? kflua.core.Lock
+---@field private made table<string, true>
+local Store = {}
+Store.__index = Store
+
+--- Nothing is written before the first change.
+---@param home string
+---@param log kflua.Log
+---@return kflua.Store
+function Store.open(home, log)
+  local found = (core.fs.read(home .. "/format") or ""):match("%S+")
+  if found and found ~= FORMAT then
+    error(core.error("Invalid", ("%s has format %s, which needs a newer kflua"):format(home, found)))
+  end
+  return setmetatable({ home = home, log = log, journal = Journal.new(home .. "/journal"), made = {} }, Store)
+end
+
+function Store:close()
+  if self.lock then self.lock:close() end
+  self.lock = nil
+end
+
+---@private
+---@param plural string
+---@param namespace string
+---@return string
+function Store:folder(plural, namespace) return ("%s/objects/%s/%s"):format(self.home, namespace, plural) end
+
+--- A file that a power cut has damaged is set aside, so that it neither stops the rest nor is overwritten.
+---@param plural string
+---@param namespace string
+---@param name string
+---@param hint? string Text that the object must hold to be of interest, which saves decoding the others.
+---@return table?
+function Store:get(plural, namespace, name, hint)
+  local path = self:folder(plural, namespace) .. "/" .. name
+  local text = core.fs.read(path)
+  if not text or hint and text:sub(-1) == "}" and not text:find(hint, 1, true) then return nil end
+  local ok, object = pcall(core.json.decode, text)
+  if ok and type(tables.dig(object, "metadata")) == "table" then return object end
+  local aside = ("%s/damaged/%s-%s"):format(self.home, core.random_hex(4), name:sub(1, 200))
+  core.fs.make_folder(self.home .. "/damaged", PRIVATE)
+  core.fs.rename(path, aside)
+  self.log:write("warn", ("%s was damaged, and is now %s"):format(path, aside))
+end
+
+--- In the order of their keys, from after the key `after`.
+---@param plural string
+---@param namespace? string
+---@param hint? string
+---@param after? string
+---@return fun(): table?
+function Store:each(plural, namespace, hint, after)
+  local keys, position = {}, 0
+  for _, space in ipairs(namespace and { namespace } or core.fs.list(self.home .. "/objects") or {}) do
+    for _, name in ipairs(core.fs.list(self:folder(plural, space)) or {}) do
+      if not after or space .. "/" .. name > after then keys[#keys + 1] = space .. "/" .. name end
+    end
+  end
+  table.sort(keys)
+  return function()
+    while position < #keys do
+      position = position + 1
+      local space, name = keys[position]:match("^(.-)/(.*)$")
+      local object = self:get(plural, space, name, hint)
+      if object then return object end
+    end
+  end
+end
+
+---@private
+---@return kflua.Closable
+function Store:take_lock()
+  if not self.lock then
+    core.fs.make_folder(self.home .. "/journal", PRIVATE)
+    if not core.fs.stat(self.home .. "/format") then core.fs.write(self.home .. "/format", FORMAT .. "\n") end
+    self.lock = core.fs.lock(self.home .. "/lock")
+  end
+  local lock, deadline = self.lock, core.now() + 60
+  ---@cast lock -nil
+  while not lock:try() do
+    if core.now() > deadline then status.raise(504, "Unavailable", "another process keeps %s/lock", self.home) end
+    core.sleep(0.001)
+  end
+  return tables.closer(function() lock:release() end)
+end
+
+--- The one way to change the store. `decide` gets the object or nil, and must not wait. It gives the new object
+--- and the type of the change (with "DELETED", the object's last state), or nothing to leave things as they are.
+---@param plural string
+---@param namespace string
+---@param name string
+---@param decide fun(old?: table): table?, string?
+---@return table? object As it now is, or last was.
+function Store:change(plural, namespace, name, decide)
+  local _ <close> = self:take_lock()
+  local old = self:get(plural, namespace, name)
+  local object, type = decide(old)
+  if not object or not type then return object or old end
+
+  local offset, folder, scratch = self.journal:size(), self:folder(plural, namespace), self.home .. "/next"
+  object.metadata.resourceVersion = tostring(offset + 2)
+  local json = core.json.encode(object)
+  -- Run records are ConfigMaps. A pod that a power cut loses is merely run again.
+  local durable = plural == "configmaps"
+  if type ~= "DELETED" then
+    if not self.made[folder] then core.fs.make_folder(folder, PRIVATE) end
+    self.made[folder] = true
+    core.fs.write(scratch, json, nil, durable)
+  end
+  self.journal:append(offset, plural, namespace, type, json)
+  if type == "DELETED" then
+    core.fs.remove(folder .. "/" .. name)
+  else
+    core.fs.rename(scratch, folder .. "/" .. name)
+    if durable then core.fs.sync(folder) end
+  end
+  return object
+end
+
+--- Edits an object in place, if that very object is still there.
+---@param plural string
+---@param object table
+---@param edit fun(current: table): string? It may give the type of the change.
+---@return table?
+function Store:edit(plural, object, edit)
+  local edited
+  self:change(plural, object.metadata.namespace, object.metadata.name, function(current)
+    if not current or current.metadata.uid ~= object.metadata.uid then return nil end
+    edited = current
+    return current, edit(current) or "MODIFIED"
+  end)
+  return edited
+end
+
+return Store

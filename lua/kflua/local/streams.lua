@@ -1,0 +1,108 @@
+--- The local backend's watches and logs.
+local Inbox = require "kflua.task.inbox"
+local core = require "kflua.core"
+local selector = require "kflua.kube.selector"
+local status = require "kflua.kube.status"
+local tables = require "kflua.base.tables"
+
+local streams = {}
+
+local Stream = { __close = function(self) self:close() end }
+local PIECE = 256 << 10
+
+---@param store kflua.Store
+---@param request kflua.Request
+---@param failures table<kflua.Inbox, true> Gets this watch's inbox, for errors of the node.
+---@return kflua.Stream<kflua.WatchEvent>
+function streams.watch(store, request, failures)
+  local inbox, matches, wanted = Inbox.new(), selector.matcher(request.query), request.resource.plural
+  local version = math.tointeger(tonumber(tables.dig(request.query, "resourceVersion") or ""))
+  local listening = store.journal:listen(version, function(plural, namespace, type, json)
+    if type == "EXPIRED" or plural == wanted and namespace == (request.namespace or namespace) then inbox:push { type = type, json = json } end
+  end)
+  failures[inbox] = true
+  local function next_event()
+    while true do
+      local change = inbox:pop()
+      if change.err then error(change.err, 0) end
+      if change.type == "EXPIRED" then status.raise(410, "Expired", "the watch fell too far behind") end
+      local ok, object = pcall(core.json.decode, change.json)
+      if ok and matches(object) then return { type = change.type == "TERMINATING" and "MODIFIED" or change.type, object = object } end
+      -- It may have had the labels until now. A cache passes over the deletion of what it does not hold.
+      if ok and change.type == "MODIFIED" then return { type = "DELETED", object = object } end
+    end
+  end
+  local function close()
+    failures[inbox] = nil
+    listening:close()
+  end
+  return setmetatable({ next = next_event, close = close }, Stream)
+end
+
+--- Where the last `count` lines of a file begin.
+---@param path string
+---@param count integer
+---@return integer
+local function tail_offset(path, count)
+  local stop = select(2, core.fs.stat(path)) or 0
+  if count == 0 then return stop end
+  stop = stop - 1 -- the last newline begins no line
+  while stop > 0 do
+    local start = math.max(stop - PIECE, 0)
+    for position in (core.fs.read(path, start, stop - start) or ""):reverse():gmatch("()\n") do
+      count = count - 1
+      if count == 0 then return stop - position + 1 end
+    end
+    stop = start
+  end
+  return 0
+end
+
+---@param backend kflua.Local
+---@param request kflua.Request
+---@return kflua.Stream<string>
+function streams.logs(backend, request)
+  local query = request.query or {}
+  for _, option in ipairs { "previous", "timestamps", "sinceSeconds" } do
+    if query[option] then status.raise(400, "BadRequest", "the log option %s is not supported locally", option) end
+  end
+  local pod = backend:request { verb = "get", resource = request.resource, namespace = request.namespace, name = request.name }
+  local name, folder = query.container or pod.spec.containers[1].name, backend.node:folder_of(pod)
+  if not (tables.named(pod.spec.containers, name) or tables.named(pod.spec.initContainers, name)) then
+    status.raise(400, "BadRequest", "container %s is not valid for pod %s", name, request.name)
+  end
+  local path = ("%s/%s.log"):format(folder, name)
+  local offset = query.tailLines and tail_offset(path, query.tailLines) or 0
+
+  local changed, is_over, watcher, listening = core.signal(), not query.follow or backend.node.has_ended(pod), nil, nil
+  local function has_ended(object)
+    local statuses = tables.append(tables.append({}, object.status.containerStatuses), object.status.initContainerStatuses)
+    return backend.node.has_ended(object) or tables.dig(tables.named(statuses, name), "state", "terminated") ~= nil
+  end
+  is_over = is_over or has_ended(pod)
+  if not is_over then
+    watcher = core.fs.watch(folder, changed)
+    listening = backend.store.journal:listen(math.tointeger(tonumber(pod.metadata.resourceVersion)), function(plural, _, type, json)
+      if plural == "pods" and json:find(pod.metadata.uid, 1, true) or type == "EXPIRED" then
+        is_over = is_over or type == "DELETED" or type == "EXPIRED" or has_ended(core.json.decode(json))
+        changed:notify()
+      end
+    end)
+  end
+  local function next_piece()
+    while true do
+      local piece = core.fs.read(path, offset, PIECE) or ""
+      offset = offset + #piece
+      if piece ~= "" and not is_over then core.sleep(0) end -- a job that floods must not starve the others
+      if piece ~= "" or is_over then return piece ~= "" and piece or nil end
+      changed:wait()
+    end
+  end
+  local function close()
+    if watcher then watcher:close() end
+    if listening then listening:close() end
+  end
+  return setmetatable({ next = next_piece, close = close }, Stream)
+end
+
+return streams

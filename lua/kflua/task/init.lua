@@ -1,0 +1,257 @@
+--- kf.spawn and its relatives, on the core's structured tasks.
+local check = require "kflua.base.check"
+local context = require "kflua.task.context"
+local core = require "kflua.core"
+local format = require "kflua.base.format"
+
+local tasks = {}
+
+--- How long a deferred function may go on once its task is cancelled, in seconds.
+tasks.GRACE = 30
+
+--- The results of a pcall, or its error raised again as it is.
+---@param ok boolean
+---@param ... any
+---@return any ...
+function tasks.unwrap(ok, ...)
+  if not ok then error((...), 0) end
+  return ...
+end
+
+--- Like pcall, but a cancellation of the current task passes through.
+---@param fn function
+---@param ... any
+---@return boolean ok
+---@return any result
+---@return any second
+function tasks.try(fn, ...)
+  local ok, result, second = pcall(fn, ...)
+  if not ok and core.cancelled() then error(core.cancelled(), 0) end
+  return ok, result, second
+end
+
+--- Runs a function in a child task, and returns when all that it spawned has ended.
+---@param fn function
+---@param ... any
+---@return any ...
+function tasks.group(fn, ...)
+  local task = core.spawn("child", fn, ...)
+  task:join()
+  return tasks.unwrap(task:outcome())
+end
+
+--- Calls `fn(i)` for each i up to `count`, in order and `width` at a time. The first failure cancels the rest.
+---@param count integer
+---@param width integer
+---@param fn fun(i: integer)
+function tasks.each(count, width, fn)
+  local started, failed = 0, false
+  local function work()
+    while started < count and not failed do
+      started = started + 1
+      local ok, err = pcall(fn, started)
+      failed = failed or not ok
+      tasks.unwrap(ok, err)
+    end
+  end
+  tasks.group(function()
+    for _ = 1, math.min(count, width) do
+      core.spawn("child", work)
+    end
+  end)
+end
+
+--- A factor from 0.5 to 1.5. It leaves math.random, which a script may have seeded, alone.
+---@return number
+function tasks.jitter() return 0.5 + core.now() * 1e9 % 997 / 997 end
+
+---@class kflua.Task
+---@field package task kflua.core.Task
+local Task = { __name = "kflua.Task" }
+Task.__index = Task
+
+--- Waits for the task to end, and gives what pcall would.
+---@return boolean ok
+---@return any ...
+function Task:settle()
+  self.task:join()
+  context.join { (self.task:context() or context.get()).history }
+  return self.task:outcome()
+end
+
+--- Waits for the task to end, and gives its results or raises its error.
+---@return any ...
+function Task:wait() return tasks.unwrap(self:settle()) end
+
+function Task:cancel() self.task:cancel() end
+
+---@param changes table To its context.
+---@param fn function
+---@param ... any
+---@return kflua.Task
+local function start(changes, fn, ...)
+  changes.turns = 0
+  local task = core.spawn("child", function(...)
+    context.update(changes)
+    return fn(...)
+  end, ...)
+  return setmetatable({ task = task }, Task)
+end
+
+---@param fn function
+---@param ... any
+---@return kflua.Task
+function tasks.spawn(fn, ...) return start({ path = context.next_path() }, check.argument("kf.spawn", fn, check.callable), ...) end
+
+local waitables = check.list(check.rule("a task, a step or a function", function(value)
+  return type(value) == "function" or type(value) == "table" and value.wait and value.cancel and value.settle
+end))
+
+---@param call string
+---@param list any
+---@return any[]
+local function started(call, list)
+  list = check.argument(call, list, waitables)
+  for i, entry in ipairs(list) do
+    if type(entry) == "function" then list[i] = tasks.spawn(entry) end
+  end
+  return list
+end
+
+--- Cancels what is not `spared` and waits for it, without coming to depend on it.
+---@param list any[]
+---@param spared? integer
+local function stop(list, spared)
+  for i, entry in ipairs(list) do
+    if i ~= spared then entry:cancel() end
+  end
+  tasks.each(#list, 1, function(i)
+    if i ~= spared then list[i]:settle() end
+  end)
+end
+
+---@param list (kflua.Task|kflua.Handle|function)[]
+---@return any[] results The first result of each, in the list's order.
+function tasks.all(list)
+  list = started("kf.all", list)
+  local results, histories = core.list(), {}
+  local ok, err = tasks.try(tasks.each, #list, #list, function(i)
+    local settled, result = pcall(list[i].wait, list[i])
+    histories[#histories + 1] = context.get().history
+    results[i] = tasks.unwrap(settled, result)
+  end)
+  if not ok then stop(list) end
+  context.join(histories)
+  return tasks.unwrap(ok, ok and results or err)
+end
+
+---@param list any[]
+---@return integer winner
+local function race(list)
+  local winner, first_error, left, changed = nil, nil, #list, core.signal()
+  local group = core.spawn("child", tasks.each, #list, #list, function(i)
+    local ok, err = tasks.try(list[i].wait, list[i])
+    winner, first_error, left = winner or ok and i or nil, first_error or not ok and err or nil, left - 1
+    changed:notify()
+  end)
+  while not winner and left > 0 do
+    changed:wait()
+  end
+  group:cancel()
+  return winner or error(first_error, 0)
+end
+
+--- A resumed run gets the same winner.
+---@param list (kflua.Task|kflua.Handle|function)[]
+---@return any result That of the first to succeed.
+---@return integer position
+function tasks.any(list)
+  list = started("kf.any", list)
+  if #list == 0 then core.misuse("kf.any needs at least one task or step") end
+  local run, identity = context.get().run, { context.next_path(), context.get().history }
+  for i, entry in ipairs(list) do
+    identity[i + 2] = getmetatable(entry) ~= Task and entry.identity or false
+  end
+  local winner = run and run:decide(identity, race, list) or race(list)
+  stop(list, winner)
+  return list[winner]:wait(), winner
+end
+
+local map_options = { parallelism = check.integer(1) }
+
+---@param items any[]
+---@param options? { parallelism?: integer }
+---@param fn fun(item: any, position: integer): any
+---@return any[] results In the order of the items.
+---@overload fun(items: any[], fn: fun(item: any, position: integer): any): any[]
+function tasks.map(items, options, fn)
+  if fn == nil and type(options) == "function" then
+    options, fn = nil, options
+  end
+  items = check.argument("kf.map: the items", items, check.list(check.any))
+  check.argument("kf.map: the function", fn, check.callable)
+  local run, path = context.get().run, context.next_path()
+  local width = check.options("kf.map", options, map_options).parallelism or run and run:default_parallelism() or #items
+  local results, histories = core.list(), {}
+  tasks.each(#items, width, function(i)
+    local item = start({ path = path .. "/" .. i }, fn, items[i], i).task
+    item:join()
+    results[i], histories[i] = tasks.unwrap(item:outcome()), item:context().history
+  end)
+  context.join(histories)
+  return results
+end
+
+---@param duration kflua.Duration
+---@param fn function
+---@param ... any
+---@return any ...
+function tasks.timeout(duration, fn, ...)
+  local seconds = check.argument("kf.timeout", duration, check.duration)
+  local child = tasks.spawn(check.argument("kf.timeout", fn, check.callable), ...)
+  if child.task:join(seconds) then return child:wait() end
+  child:cancel()
+  local _, err = child:settle()
+  if not core.is_error(err, "Cancelled") then return child:wait() end
+  error(core.error("Timeout", "timed out after " .. format.duration(seconds)))
+end
+
+local retry_options = { attempts = check.integer(1), delay = check.duration, when = check.callable }
+
+---@param options? { attempts?: integer, delay?: kflua.Duration, when?: fun(err: any): boolean }
+---@param fn fun(attempt: integer): ...
+---@return any ...
+function tasks.retry(options, fn)
+  options = check.options("kf.retry", options, retry_options)
+  check.argument("kf.retry: the function", fn, check.callable)
+  local path = context.next_path()
+  for attempt = 1, math.maxinteger do
+    local child = start({ path = path, retrying = true }, fn, attempt)
+    child.task:join()
+    local ok, err = child.task:outcome()
+    local is_final = ok or attempt >= (options.attempts or 3) or core.is_error(err, "Usage") or core.is_error(err, "Denied")
+    if is_final or options.when and not options.when(err) then return child:wait() end
+    core.sleep(options.delay --[[@as number?]] or 1)
+  end
+end
+
+---@param duration kflua.Duration
+function tasks.sleep(duration) core.sleep(check.argument("kf.sleep", duration, check.duration)) end
+
+---@class kflua.Outcome
+---@field ok boolean
+---@field state "Succeeded"|"Failed"|"Cancelled"
+---@field error? any
+
+--- Calls `fn` when the current task has ended, whether it succeeded, failed or was cancelled.
+---@param fn fun(outcome: kflua.Outcome)
+function tasks.defer(fn)
+  check.argument("kf.defer", fn, check.callable)
+  local path = context.next_path()
+  core.defer(tasks.GRACE, function(ok, err)
+    context.update { path = path, turns = 0 }
+    fn { ok = ok, error = err, state = ok and "Succeeded" or core.is_error(err, "Cancelled") and "Cancelled" or "Failed" }
+  end)
+end
+
+return tasks
