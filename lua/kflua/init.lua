@@ -1,3 +1,184 @@
+--- The public interface. Each part is loaded when it is first used.
 local core = require "kflua.core"
 
-return { version = core.version }
+---@class kflua
+---@field spawn fun(fn: function, ...: any): kflua.Task
+---@field all fun(list: (kflua.Task|kflua.Handle|function)[]): any[]
+---@field any fun(list: (kflua.Task|kflua.Handle|function)[]): any, integer
+---@field map fun(items: any[], options: { parallelism?: integer }|function|nil, fn?: fun(item: any, position: integer): any): any[]
+---@field timeout fun(duration: kflua.Duration, fn: function, ...: any): ...
+---@field retry fun(options: { attempts?: integer, delay?: kflua.Duration, when?: fun(err: any): boolean }?, fn: fun(attempt: integer): ...): ...
+---@field sleep fun(duration: kflua.Duration)
+---@field defer fun(fn: fun(outcome: kflua.Outcome))
+---@field wait_for fun(options: kflua.WaitFor): any
+---@field run fun(options: table?, fn: function, ...: any): ...
+---@field on fun(event: kflua.EventName, fn: fun(event: kflua.Event))
+---@field defaults fun(options: kflua.StepOptions)
+---@field job fun(options: kflua.StepOptions): kflua.Handle
+---@field array fun(options: kflua.ArrayOptions): kflua.Handle
+---@field pytorch fun(options: kflua.PyTorchOptions): kflua.Handle
+---@field tensorflow fun(options: kflua.TensorFlowOptions): kflua.Handle
+---@field tune fun(options: kflua.TuneOptions): kflua.Handle
+---@field submit fun(manifest: table|string, options?: table): kflua.Handle
+---@field search fun(options: kflua.SearchOptions): kflua.Search
+---@field float fun(min: number, max: number, scale?: "log"|table): kflua.Dimension
+---@field int fun(min: integer, max: integer, scale?: "log"|table): kflua.Dimension
+---@field choice fun(...: any): kflua.Dimension
+---@field http { request: fun(options: kflua.HttpRequest): { status: integer, headers: table<string, string>, body: string } }
+---@field policy kflua.policy
+---@field cleanup kflua.cleanup
+---@field resource kflua.resource
+---@field runs kflua.runs
+---@field jobs kflua.jobs
+---@field controller kflua.controller
+---@field training kflua.training
+---@field katib kflua.katib
+local kf = {
+  version = core.version,
+  null = core.null,
+  list = core.list,
+  json = core.json,
+  yaml = core.yaml,
+  patch = core.patch,
+  time = core.time,
+  quantity = core.quantity,
+  duration = core.duration,
+}
+
+--- Each is a module, or a module and its field.
+local PARTS = {
+  spawn = "task spawn",
+  all = "task all",
+  any = "task any",
+  map = "task map",
+  timeout = "task timeout",
+  retry = "task retry",
+  sleep = "task sleep",
+  defer = "task defer",
+  wait_for = "task.wait_for",
+  run = "run.standalone",
+  on = "run.events on",
+  defaults = "step.options defaults",
+  job = "step.job",
+  array = "step.array",
+  submit = "step.submit",
+  pytorch = "training.steps pytorch",
+  tensorflow = "training.steps tensorflow",
+  tune = "tune",
+  search = "tune.search new",
+  float = "tune.space float",
+  int = "tune.space int",
+  choice = "tune.space choice",
+  http = "http",
+  policy = "policy.api",
+  cleanup = "cleanup",
+  resource = "resource",
+  runs = "run.api",
+  jobs = "training.jobs",
+  controller = "controller",
+  training = "training",
+  katib = "katib",
+}
+
+---@param call string
+---@return kflua.Run
+local function run(call) return require("kflua.run").current(call) end
+
+---@return kflua.Session
+local function session() return require("kflua.session").current() end
+
+--- The run's client, or one for another cluster or namespace.
+---@param options? { kubeconfig?: string, context?: string, namespace?: string }
+---@return kflua.Client
+function kf.client(options)
+  local check = require "kflua.base.check"
+  return session():client(check.options("kf.client", options, { kubeconfig = check.text, context = check.text, namespace = check.text }))
+end
+
+--- Declares the script's parameters, each with its default or as `{ default, help, type }`, and gives their values.
+---@param declared table<string, any>
+---@return table<string, any>
+function kf.params(declared) return run("kf.params"):params(require("kflua.run.params").declare(declared)) end
+
+---@return string
+function kf.run_id() return run("kf.run_id"):open().id end
+
+--- Calls `fn` once in the life of the run. A resume gets what it returned.
+---@param name string
+---@param fn function
+---@return any ...
+function kf.once(name, fn)
+  local check = require "kflua.base.check"
+  return run("kf.once"):do_once(check.argument("kf.once: the name", name, check.text), check.argument("kf.once", fn, check.callable))
+end
+
+--- The value of a setting, by the name of its long flag.
+---@param name string
+---@return any
+function kf.setting(name)
+  local problem = require("kflua.settings").put({}, name, nil)
+  if problem or name == "policies" or name == "cleanup" then core.misuse("kf.setting: " .. (problem or name .. " is not one value")) end
+  if name == "local" then return session().settings.backend == "local" end
+  return core.copy(session().settings[name:gsub("-", "_")])
+end
+
+--- The objects in a YAML or JSON file, or on standard input for "-".
+---@param path string
+---@return table[]
+function kf.manifests(path) return require("kflua.base.files").manifests(path) end
+
+--- A condition of an object, if it has that status.
+---@param object table
+---@param type string
+---@param status? string "True" by default.
+---@return table?
+function kf.condition(object, type, status) return core.condition(object, type, status) end
+
+--- An error table, for `error`. The kinds "Usage" and "Invalid" give exit status 2, and "Denied" gives 3.
+---@param kind string
+---@param message string
+---@return kflua.Error
+function kf.error(kind, message) return core.error(kind, message) end
+
+--- Prints a value as `-o` asks; or, with no `-o`, what `describe` makes of it: text, or the rows of a table.
+---@param value any
+---@param describe? fun(value: any): string|any[][]
+function kf.show(value, describe) require("kflua.ui.show")(value, describe, session().settings.output) end
+
+--- Text for people.
+kf.format = {
+  ---@type fun(seconds: number): string
+  duration = function(seconds) return require("kflua.base.format").duration(seconds) end,
+  ---@type fun(rows: any[][]): string
+  table = function(rows) return require("kflua.base.format").table(rows) end,
+}
+
+---@param level kflua.Level
+---@return fun(message: any, fields?: table)
+local function logger(level)
+  return function(message, ...)
+    local count, fields = select("#", ...), ...
+    if count ~= 1 or type(fields) ~= "table" or core.is_error(fields) then
+      local words = { message, ... }
+      for i = 1, count + 1 do
+        words[i] = tostring(words[i])
+      end
+      message, fields = table.concat(words, " "), nil
+    end
+    local current = require("kflua.task.context").get().run or session()
+    current.log:write(level, tostring(message), fields, true)
+  end
+end
+
+--- Each takes a message and a table of fields, or any values as `print` does.
+kf.log = { debug = logger("debug"), info = logger("info"), warn = logger("warn"), error = logger("error") }
+
+return setmetatable(kf, {
+  __index = function(_, name)
+    if not PARTS[name] then return nil end
+    local module, field = PARTS[name]:match("^(%S+) ?(.*)$")
+    local part = require("kflua." .. module)
+    kf[name] = field ~= "" and part[field] or part
+    return kf[name]
+  end,
+})

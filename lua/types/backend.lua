@@ -43,6 +43,7 @@
 ---@field title string For messages.
 ---@field namespace string The default one.
 ---@field parallelism integer The default for a fan-out.
+---@field needs_image? boolean
 ---@field resources fun(self: kflua.Backend, refresh?: boolean): kflua.Resource[] Preferred versions come first.
 ---@field schemas_of fun(self: kflua.Backend, resource: kflua.Resource): table? The OpenAPI schemas of its group.
 ---@field request fun(self: kflua.Backend, request: kflua.Request): table The caller owns the reply.

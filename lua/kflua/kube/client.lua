@@ -67,8 +67,11 @@ local is_typed = check.rule("a table with apiVersion and kind", function(object)
 end)
 
 ---@param backend kflua.Backend
+---@param namespace? string
 ---@return kflua.Client
-local function new(backend) return setmetatable({ backend = backend, namespace = backend.namespace, waits = {} }, Client) end
+local function new(backend, namespace)
+  return setmetatable({ backend = backend, namespace = namespace or backend.namespace, waits = {} }, Client)
+end
 
 --- Checks a call's arguments, and makes the request that they describe.
 ---@param self kflua.Client

@@ -22,7 +22,7 @@ local WATCH_SECONDS, WATCH_SLACK = 60, 10
 ---@field private transport kflua.Transport
 ---@field private discovered? kflua.Resource[]
 ---@field private schemas table<string, table|false>
-local Cluster = { name = "cluster", parallelism = 100 }
+local Cluster = { name = "cluster", parallelism = 100, needs_image = true }
 Cluster.__index = Cluster
 
 ---@param config kflua.ClusterConfig

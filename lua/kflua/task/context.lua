@@ -15,6 +15,7 @@ local context = {}
 ---@field path string Where the task is in the tree of tasks, which is the same on a resume.
 ---@field turns integer How many tasks and races it has begun.
 ---@field retrying? boolean Within kf.retry, where a failed step's name may be used again.
+---@field parent? string The search whose trial this task is.
 
 ---@type kflua.Context
 local EMPTY = { history = {}, path = "", turns = 0 }

@@ -247,8 +247,12 @@ function tasks.sleep(duration) core.sleep(check.argument("kf.sleep", duration, c
 ---@param fn fun(outcome: kflua.Outcome)
 function tasks.defer(fn)
   check.argument("kf.defer", fn, check.callable)
-  local path = context.next_path()
+  local run, path = context.get().path == "" and context.get().run, context.next_path()
   core.defer(tasks.GRACE, function(ok, err)
+    if ok and run then
+      err = run:unheeded_failure()
+      ok = not err
+    end
     context.update { path = path, turns = 0 }
     fn { ok = ok, error = err, state = ok and "Succeeded" or core.is_error(err, "Cancelled") and "Cancelled" or "Failed" }
   end)

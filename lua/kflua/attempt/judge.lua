@@ -1,0 +1,133 @@
+--- How an attempt stands, from its objects and their pods. These functions are pure.
+local core = require "kflua.core"
+local tables = require "kflua.base.tables"
+
+local judge = {}
+
+---@class kflua.SeenPod
+---@field pod table
+---@field reading kflua.Reading The first one that says it has ended stays.
+---@field gone? boolean
+
+---@class kflua.View
+---@field objects table[] What the attempt created, as last seen.
+---@field gone table<string, true> By uid.
+---@field pods kflua.SeenPod[] In the order in which they were seen.
+
+--- A judge gives a reading, and whether it should be asked again with a fresh list of pods before it is believed.
+---@alias kflua.Judge fun(view: kflua.View): kflua.Reading, boolean?
+
+local STARTING = { state = "Waiting", reason = "Starting" }
+
+---@param message string
+---@return kflua.Reading
+local function preempted(message) return { state = "Failed", reason = "Preempted", message = message } end
+
+---@type kflua.Judge
+function judge.pod(view) return view.pods[1].reading end
+
+--- What a Job says where its pods say nothing.
+---@param view kflua.View
+---@param job table
+---@return kflua.Reading?
+local function job_reading(view, job)
+  local failed = core.condition(job, "Failed")
+  if view.gone[job.metadata.uid] then return preempted("its Job was deleted") end
+  if failed and failed.reason == "DeadlineExceeded" then return { state = "Failed", reason = "Timeout", message = failed.message } end
+  if failed then return preempted(failed.reason == "DriverStopped" and failed.message or "its pod is gone") end
+  if core.condition(job, "Complete") then return { state = "Succeeded", exit_code = 0, message = "its pod is gone, and its outputs with it" } end
+  if job.spec.suspend then
+    local queue = tables.dig(job.metadata, "labels", "kueue.x-k8s.io/queue-name")
+    return { state = "Waiting", reason = "Queued", message = queue and "in the Kueue queue " .. queue or "its Job is suspended" }
+  end
+end
+
+--- One Job, whose controller replaces a pod that was disrupted.
+---@type kflua.Judge
+function judge.job(view)
+  local live, disrupted
+  for _, seen in ipairs(view.pods) do
+    local reading = seen.reading
+    if reading.reason == "Preempted" then
+      disrupted = reading
+    elseif reading.state == "Succeeded" or reading.state == "Failed" then
+      return reading
+    else
+      live = reading
+    end
+  end
+  local own = job_reading(view, view.objects[1])
+  if own and own.state ~= "Waiting" then return disrupted or own, true end
+  return own or live or disrupted and { state = "Waiting", reason = "Preempted", message = disrupted.message } or STARTING
+end
+
+---@param pod table
+---@return string Such as "worker-1".
+function judge.member_name(pod)
+  local labels = pod.metadata.labels or {}
+  local index = tables.dig(pod.metadata, "annotations", "batch.kubernetes.io/job-completion-index")
+  return ("%s-%s"):format(labels["kflua/role"] or "pod", index or 0)
+end
+
+--- Indexed Jobs that stand or fall together.
+---@param counts table<string, integer> By role, in which order does not matter.
+---@param deciding string The role whose success is the group's.
+---@return kflua.Judge
+function judge.group(counts, deciding)
+  local total = 0
+  for _, count in pairs(counts) do
+    total = total + count
+  end
+  return function(view)
+    local started, succeeded, failure, waiting, lead, earliest = 0, 0, nil, nil, nil, nil
+    for _, seen in ipairs(view.pods) do
+      local reading, name = seen.reading, judge.member_name(seen.pod)
+      -- When one is evicted, the others crash for want of it.
+      if reading.state == "Failed" and (not failure or reading.reason == "Preempted" and failure.reason ~= "Preempted") then
+        failure = tables.merge(reading, { message = ("%s: %s"):format(name, reading.message), pod = seen.pod })
+      end
+      if reading.state == "Waiting" and (not waiting or waiting.reason == "Starting") then waiting = reading end
+      if reading.state == "Succeeded" and seen.pod.metadata.labels["kflua/role"] == deciding then succeeded = succeeded + 1 end
+      if name == deciding .. "-0" then lead = reading end
+      started, earliest = started + (reading.state == "Waiting" and 0 or 1), earliest or reading.started_at
+    end
+    if succeeded >= counts[deciding] then return lead end
+    if failure then return failure end
+    for _, object in ipairs(view.objects) do
+      local own = object.kind == "Job" and job_reading(view, object)
+      if own and (own.state ~= "Succeeded" or object.metadata.labels["kflua/role"] == deciding) then return own, own.state ~= "Waiting" end
+    end
+    return waiting or started < total and STARTING or { state = "Running", started_at = earliest }
+  end
+end
+
+--- An object of any kind, by its kind script. Its pods add the detail.
+---@param kind kflua.KindScript
+---@return kflua.Judge
+function judge.kind(kind)
+  return function(view)
+    local object = view.objects[1]
+    local own = tables.merge(kind.state(core.copy(object)))
+    local has_ended = own.state == "Succeeded" or own.state == "Failed"
+    if not has_ended and view.gone[object.metadata.uid] then
+      return { state = "Failed", reason = "Error", message = ("the %s was deleted"):format(object.kind) }
+    end
+    local detail, is_running
+    for _, seen in ipairs(view.pods) do
+      local reading = seen.reading
+      is_running = is_running or reading.state == "Running"
+      local is_lead = not kind.is_lead or kind.is_lead(seen.pod)
+      if has_ended and reading.state == own.state and (is_lead or own.state == "Failed") then detail = reading end
+      if not has_ended and reading.state == "Waiting" and reading.reason ~= "Starting" then return reading end
+    end
+    if not has_ended then return is_running and own.reason ~= "Queued" and { state = "Running" } or tables.merge(STARTING, own) end
+    local result = tables.merge(detail, own)
+    result.reason = own.state == "Failed" and (own.reason == "Timeout" and own.reason or detail and detail.reason or own.reason or "Error") or nil
+    if detail and own.state == "Failed" and own.message then result.message = ("%s (%s)"):format(own.message, detail.message) end
+    -- A program that knows nothing of kflua may leave any text in its termination message.
+    if result.output and not pcall(core.json.decode, result.output) then result.output = nil end
+    return result, true
+  end
+end
+
+return judge

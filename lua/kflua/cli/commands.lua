@@ -1,0 +1,116 @@
+--- The subcommands, which are scripts, and the parsers made from them.
+local Scripts = require "kflua.scripts"
+local core = require "kflua.core"
+local flags = require "kflua.cli.flags"
+local tables = require "kflua.base.tables"
+
+local commands = {}
+
+local SHOWN = tables.set "local kubeconfig context namespace output quiet verbose"
+
+local INTRODUCTION = [[
+Runs a Lua pipeline as processes on this machine, or as jobs on a Kubernetes cluster.]]
+
+local EXAMPLES = [[
+Examples:
+   kflua pipeline.lua --shards 8
+   kflua --image python:3.12 --workspace data pipeline.lua
+   kflua --resume pipeline.lua
+
+`kflua pipeline.lua --help` lists a script's parameters, and `kflua COMMAND --help` a command's options.]]
+
+---@param scripts kflua.Scripts
+---@param word string
+---@return kflua.Script?
+function commands.find(scripts, word)
+  local list = scripts:list("commands")
+  if tables.named(list, word) or word:find("[./]") then return tables.named(list, word) end
+  for _, script in ipairs(list) do
+    for _, alias in ipairs(Scripts.load("commands", script).aliases or {}) do
+      if alias == word then return script end
+    end
+  end
+end
+
+---@param parser any
+---@param script kflua.Script
+local function declare(parser, script)
+  local command = Scripts.load("commands", script)
+  parser:description(command.summary):help_max_width(100)
+  if command.example then parser:epilog("Example:\n" .. require("kflua.base.format").indent(command.example, "   ")) end
+  if command.arguments then command.arguments(parser) end
+end
+
+---@param parser any
+local function add_settings(parser)
+  flags.describe(parser, SHOWN)
+  for _, child in ipairs(parser._commands) do
+    add_settings(child)
+  end
+end
+
+--- The parser of the whole command line, for help and completion.
+---@param scripts kflua.Scripts
+---@return any
+function commands.parser(scripts)
+  local parser = require("argparse")("kflua", INTRODUCTION, EXAMPLES):help_max_width(100):require_command(false)
+  parser:usage("Usage: kflua [options] pipeline.lua [--parameter value ...]\n       kflua [options] COMMAND ...")
+  parser:flag("--version", "Show the version and exit.")
+  flags.describe(parser)
+  for _, script in ipairs(scripts:list("commands")) do
+    local child = parser:command(script.name)
+    declare(child, script)
+    add_settings(child)
+  end
+  return parser
+end
+
+--- Takes kflua's flags out of a command's words. With an argument named "command", the words from its
+--- first on are that command's, whatever they look like.
+---@param parser any
+---@param words string[]
+---@param layer table
+---@return string[] rest
+local function sort(parser, words, layer)
+  local rest, at, own = {}, 1, flags.of(parser)
+  while words[at] and words[at] ~= "--" do
+    local word = words[at]
+    local flag = word:match("^%-[^=]+")
+    local after = flag and not own[flag] and flags.take(words, at, layer)
+    if not flag and tables.dig(parser._arguments, 1, "_name") == "command" then
+      rest[#rest + 1] = "--"
+      break
+    elseif flag and (own[flag] or 0) == 1 and flag == word and words[at + 1] then
+      -- Joined, so that a value may begin with a dash.
+      rest[#rest + 1], after = word .. (word:find("^%-%-") and "=" or "") .. words[at + 1], at + 2
+      if words[at + 1] == "" and not word:find("^%-%-") then rest[#rest + 1] = "" end
+    elseif not after then
+      rest[#rest + 1] = word
+      for _, child in ipairs(flag and {} or parser._commands) do
+        for _, alias in ipairs(child._aliases) do
+          if alias == word then
+            parser, own = child, tables.merge(own, flags.of(child))
+          end
+        end
+      end
+    end
+    at = after or at + 1
+  end
+  return table.move(words, at, #words, #rest + 1, rest)
+end
+
+---@param script kflua.Script
+---@param words string[]
+---@param layer table Gets kflua's flags.
+---@return table arguments
+function commands.parse(script, words, layer)
+  local parser = require("argparse")("kflua " .. script.name)
+  declare(parser, script)
+  local rest = sort(parser, words, layer)
+  add_settings(parser)
+  local ok, arguments = parser:pparse(rest)
+  if not ok then error(core.error("Usage", ("%s (see `kflua %s --help`)"):format(arguments:gsub("\nDid", "; did"), script.name))) end
+  return arguments
+end
+
+return commands

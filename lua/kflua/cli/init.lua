@@ -1,0 +1,168 @@
+--- The kflua command.
+local Display = require "kflua.ui"
+local Log = require "kflua.base.log"
+local Run = require "kflua.run"
+local Scripts = require "kflua.scripts"
+local check = require "kflua.base.check"
+local core = require "kflua.core"
+local flags = require "kflua.cli.flags"
+local format = require "kflua.base.format"
+local outcome = require "kflua.host.outcome"
+local settings = require "kflua.settings"
+
+local cli = {}
+
+--- One start of the command.
+---@class kflua.Invocation
+---@field words string[] After the script or the command.
+---@field layer table The flags before it.
+---@field display kflua.Display
+---@field sink fun(message: kflua.Message)
+---@field on_signal fun(reaction?: string)
+---@field epilogue? string
+
+--- Keeps what a script prints clear of the live display, and in order with what kflua prints.
+---@param display kflua.Display
+local function share_terminal(display)
+  io.stdout:setvbuf("line")
+  if not core.system.terminal(1) then return end
+  local print, write = print, io.write
+  function _G.print(...) -- luacheck: ignore 122
+    display:yield()
+    print(...)
+  end
+  function io.write(...) -- luacheck: ignore 122
+    display:yield(not tostring(select(select("#", "", ...), "", ...)):find("\n$"))
+    return write(...)
+  end
+end
+
+---@param call kflua.Invocation
+---@param ... table Further layers.
+---@return kflua.Settings
+local function choose(call, ...)
+  local chosen = settings.load(call.layer, ...)
+  call.display:configure(chosen)
+  call.on_signal(chosen.on_signal)
+  return chosen
+end
+
+---@param call kflua.Invocation
+---@param options table For the run.
+---@param fn function
+---@return boolean ok
+---@return any result
+local function execute(call, options, fn)
+  local run, shown = nil, {}
+  options.sink, options.display = call.sink, call.display
+  function options.show(manifest)
+    if run:session().settings.output == "json" then return table.insert(shown, manifest) end
+    io.stdout:write(format.manifests { manifest })
+  end
+  run = Run.new(options)
+  local ok, result = run:execute(fn)
+  call.display:close()
+  if #shown > 0 then io.stdout:write(format.manifests(shown, "json")) end
+  if run.record and options.resumable and not ok and not (core.is_error(result, "LeaseLost")) then
+    local is_detached = core.is_error(result) and result.detached and run:backend().name == "cluster"
+    local hint = "%scarry on with: kflua --resume=%s %s"
+    call.epilogue = hint:format(is_detached and "its jobs are still running; " or "", run.id, options.resumable)
+  end
+  return ok, result
+end
+
+---@param call kflua.Invocation
+---@param path string
+---@return boolean ok
+---@return any err
+local function run_pipeline(call, path)
+  local pipeline = require "kflua.cli.pipeline"
+  local chunk, folder = pipeline.load(path)
+  _G.arg = { [0] = path, table.unpack(call.words) }
+  local ok, result = execute(call, {
+    script = path:match("[^/]*$"),
+    folder = folder,
+    resumable = path,
+    configure = function(declared)
+      local later = {}
+      local given = pipeline.sort(path, call.words, declared or {}, later)
+      local chosen = choose(call, later)
+      return chosen, given
+    end,
+    intercept = function(run)
+      local chosen = run:session().settings
+      if chosen.remote or chosen.schedule then require("kflua.cli.remote").submit(run, path) end
+    end,
+  }, function()
+    local value = chunk()
+    local output = Run.current(""):session().settings.output
+    if value ~= nil and output and not Run.current(""):session().preview then require("kflua").show(value) end
+  end)
+  return ok, not ok and result or nil
+end
+
+---@param call kflua.Invocation
+---@param script kflua.Script
+---@return boolean ok
+---@return any status
+local function run_command(call, script)
+  local later = {}
+  local arguments = require("kflua.cli.commands").parse(script, call.words, later)
+  if arguments.kubeconfig then later.kubeconfig = arguments.kubeconfig end
+  local chosen = choose(call, later)
+  local options = { script = script.name, folder = ".", configure = function() return chosen, {} end }
+  return execute(call, options, function() return Scripts.load("commands", script).run(arguments) end)
+end
+
+---@param call kflua.Invocation
+---@param words string[]
+---@return boolean ok
+---@return any result
+local function dispatch(call, words)
+  local at = 1
+  while words[at] and words[at]:find("^%-.") do
+    local word = words[at]
+    if word == "--version" then return true, not io.stdout:write("kflua ", core.version, "\n") end
+    if word == "--help" or word == "-h" then break end
+    at = flags.take(words, at, call.layer)
+      or error(core.error("Usage", ("unknown option '%s'%s"):format(word, check.suggest(word:match("[^=]*"), flags.names()))))
+  end
+  call.display:configure(call.layer)
+  call.words = table.move(words, at + 1, #words, 1, {})
+  local word, scripts = words[at], Scripts.new(Log.new(call.sink))
+  if word and word:find("%.lua$") then return run_pipeline(call, word) end
+
+  local commands = require "kflua.cli.commands"
+  if not word or word == "--help" or word == "-h" or word == "help" then
+    (word and io.stdout or io.stderr):write(commands.parser(scripts):get_help(), "\n")
+    return true, word and 0 or 2
+  end
+  local script = commands.find(scripts, word)
+  if script then return run_command(call, script) end
+  if word == "-" or word:find("/") or core.fs.stat(word) then return run_pipeline(call, word) end
+  local known = {}
+  for _, each in ipairs(scripts:list("commands")) do
+    known[each.name] = true
+  end
+  error(core.error("Usage", ("'%s' is neither a script nor a command%s"):format(word, check.suggest(word, known))))
+end
+
+---@param words string[]
+---@param on_signal fun(reaction?: string)
+---@return integer status
+function cli.main(words, on_signal)
+  local display = Display.new()
+  local call = { layer = {}, display = display, on_signal = on_signal, sink = function(message) display:message(message) end }
+  share_terminal(display)
+  local called, ok, result = pcall(dispatch, call, words)
+  if not called then
+    ok, result = false, ok
+  end
+  if ok then return math.type(result) == "integer" and result or 0 end
+  local status, message = outcome(false, result)
+  if message then call.sink { level = status == 130 and "info" or "error", message = message } end
+  if call.epilogue then call.sink { level = "info", message = call.epilogue } end
+  return status
+end
+
+return cli

@@ -1,0 +1,89 @@
+--- The Lua side of kflua.h. A runtime has a Lua state to itself, so this module's state is that runtime's.
+local core = require "kflua.core"
+local files = require "kflua.base.files"
+local outcome = require "kflua.host.outcome"
+local settings = require "kflua.settings"
+local tables = require "kflua.base.tables"
+
+local host = {}
+
+local layer, params, limits = {}, {}, {}
+
+--- The latest run. Its status is kept apart from its task, which ends as cancelled whatever it returns.
+---@type { task: kflua.core.Task, status?: integer, message?: string }
+local latest
+
+---@param value string
+---@return integer
+local function amount(value) return math.tointeger(math.floor(core.quantity(value))) or 0 end
+
+---@param key? string
+---@param value? string
+function host.set(key, value)
+  local problem
+  if not key then
+    problem = "a key is needed"
+  elseif key:find("^param%.") then
+    params[key:sub(7)] = value
+  elseif key == "memory-limit" or key == "instruction-limit" then
+    limits[key] = value and amount(value)
+  elseif key == "sandbox" then
+    layer.sandbox = value == "true" or value == "1"
+    problem = not layer.sandbox and value and value ~= "false" and value ~= "0" and "sandbox: expected true or false"
+  elseif key == "remote" or key == "schedule" then
+    problem = key .. " is for the kflua command alone"
+  else
+    problem = settings.put(layer, key, (key == "policies" or key == "cleanup") and value and core.yaml.decode(value) or value)
+  end
+  if problem then error(problem, 0) end
+end
+
+--- An event as JSON. An array's result leaves out its items, which may be very many.
+---@param event table
+---@return string
+local function encode(event)
+  if tables.dig(event, "result", "items") then
+    event = tables.merge(event, { result = tables.merge(event.result) })
+    event.result.items, event.result.outputs = nil, nil
+  end
+  return (require("kflua.run.history").encode(event):sub(1, -2))
+end
+
+---@param path? string
+---@param source? string
+---@param name? string
+---@param emit fun(json: string)
+---@return integer? memory_limit
+---@return integer? instruction_limit
+function host.start(path, source, name, emit)
+  if not (path or source) then error("a script is needed", 0) end
+  name = path or name or "script"
+  local chunk = files.compile(source or files.read(name), name, layer.sandbox and require("kflua.host.sandbox")() or nil)
+  local chosen, given = settings.load(layer), tables.merge(params)
+  local run = require("kflua.run").new {
+    script = name:match("[^/]*$"),
+    folder = path and files.folder_of(path) or ".",
+    configure = function() return chosen, given end,
+    on_event = function(event) emit(encode(event)) end,
+    show = function(manifest) emit(encode { event = "manifest", manifest = manifest }) end,
+    sink = function(message)
+      if message.level == "debug" and not chosen.verbose then return end
+      emit(require("kflua.base.log").json(tables.merge(message, { fields = tables.merge(message.fields, { event = "log" }) })))
+    end,
+  }
+  local started = {}
+  started.task = core.spawn("scope", function() started.status, started.message = outcome(run:execute(chunk)) end)
+  latest = started
+  return limits["memory-limit"], limits["instruction-limit"]
+end
+
+---@param seconds number How long to wait for the run to end.
+---@return integer? status
+---@return string? message
+function host.outcome(seconds)
+  if not latest.task:join(seconds) then return nil end
+  if latest.status then return latest.status, latest.message end
+  return outcome(latest.task:outcome())
+end
+
+return host

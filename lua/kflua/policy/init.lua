@@ -1,0 +1,125 @@
+--- The policy engine: every `mutate` in order, and then every `validate`. It does no I/O.
+local core = require "kflua.core"
+local find_pods = require "kflua.policy.pods"
+local format = require "kflua.base.format"
+local tables = require "kflua.base.tables"
+
+local policy = {}
+
+local MAX_INSTRUCTIONS = 10000000
+local MAX_BYTES = 64 << 20
+
+---@class kflua.Policy
+---@field name string
+---@field settings table
+---@field mutate? fun(object: table, ctx: kflua.PolicyContext): table?
+---@field validate? fun(object: table, ctx: kflua.PolicyContext)
+
+---@class kflua.PolicyContext
+---@field operation "create"|"update"|"patch"|"apply"
+---@field old? table
+---@field settings table
+---@field pods kflua.PodUse[]
+---@field containers { container: table, field: string, pod: kflua.PodUse }[] Those of `pods`, of every sort.
+---@field deny fun(self: kflua.PolicyContext, message: string, field?: string)
+---@field warn fun(self: kflua.PolicyContext, message: string, field?: string)
+
+---@class kflua.Violation
+---@field policy string
+---@field object string Such as "Job/train".
+---@field field? string
+---@field message string
+
+---@class kflua.PolicyReport
+---@field allowed boolean
+---@field object table As the policies have changed it.
+---@field violations kflua.Violation[]
+---@field warnings kflua.Violation[]
+
+--- Calls a policy's code within its budgets.
+---@param fn function
+---@param ... any
+---@return boolean ok
+---@return any result Or why it failed, as text.
+function policy.bounded(fn, ...)
+  local ok, result = core.bounded(MAX_INSTRUCTIONS, MAX_BYTES, fn, ...)
+  if ok then return true, result end
+  return false, ok == nil and ("the policy passed its %s budget"):format(result) or "the policy failed: " .. tostring(result)
+end
+
+---@param pods kflua.PodUse[]
+---@return table[]
+local function containers_of(pods)
+  local found = {}
+  for _, pod in ipairs(pods) do
+    for _, list in ipairs { "initContainers", "containers", "ephemeralContainers" } do
+      for i, container in ipairs(type(pod.spec[list]) == "table" and pod.spec[list] or {}) do
+        found[#found + 1] = { container = container, field = ("%s.%s[%d]"):format(pod.field, list, i - 1), pod = pod }
+      end
+    end
+  end
+  return found
+end
+
+---@param report kflua.PolicyReport
+---@param each kflua.Policy
+---@param fn function
+---@param object table
+---@param options table
+---@return any
+local function call(report, each, fn, object, options)
+  local title = ("%s/%s"):format(report.object.kind, tables.dig(report.object, "metadata", "name") or "")
+  local function noter(list)
+    return function(_, message, field)
+      list[#list + 1] = { policy = each.name, object = title, field = field and tostring(field), message = format.clip(tostring(message), 2000) }
+    end
+  end
+  local ctx = {
+    operation = options.operation or "create",
+    old = core.copy(options.old),
+    settings = core.copy(each.settings),
+    deny = noter(report.violations),
+    warn = noter(report.warnings),
+  }
+  local ok, result = policy.bounded(function()
+    ctx.pods = find_pods(object)
+    ctx.containers = containers_of(ctx.pods)
+    return fn(object, ctx)
+  end)
+  if not ok then ctx:deny(result) end
+  return ok and result
+end
+
+---@param policies kflua.Policy[]
+---@param object table It is not changed.
+---@param options? { operation?: string, old?: table, only?: "mutate"|"validate" }
+---@return kflua.PolicyReport
+function policy.run(policies, object, options)
+  options = options or {}
+  local report = { object = core.copy(object), violations = core.list(), warnings = core.list() }
+  for _, each in ipairs(options.only ~= "validate" and policies or {}) do
+    local replacement = each.mutate and call(report, each, each.mutate, report.object, options)
+    if type(replacement) == "table" and replacement.kind then report.object = replacement end
+  end
+  report.object = require("kflua.kube.shape")(report.object)
+  for _, each in ipairs(options.only ~= "mutate" and policies or {}) do
+    if each.validate then call(report, each, each.validate, core.copy(report.object), options) end
+  end
+  report.allowed = #report.violations == 0
+  return report
+end
+
+---@param violation kflua.Violation
+---@return string
+function policy.describe(violation)
+  return ("%s: %s%s [%s]"):format(violation.object, violation.field and violation.field .. ": " or "", violation.message, violation.policy)
+end
+
+---@param violations kflua.Violation[]
+---@return kflua.Error
+function policy.denial(violations)
+  local lines = table.concat(tables.map(violations, policy.describe), "\n")
+  return core.error("Denied", "denied by policy:\n" .. format.indent(lines, "  "), { violations = violations })
+end
+
+return policy

@@ -1,0 +1,149 @@
+--- What a run's record says, built up entry by entry. It does no I/O. docs/cluster.md describes the format.
+local core = require "kflua.core"
+local tables = require "kflua.base.tables"
+
+---@class kflua.Status
+---@field state "Waiting"|"Running"|"Succeeded"|"Failed"|"Cancelled"
+---@field reason? string
+---@field message? string
+
+---@class kflua.Result: kflua.Status
+---@field exit_code? integer
+---@field attempts? integer
+---@field outputs? any
+---@field metrics? table<string, number>
+---@field log_tail? string
+---@field created_at? number Seconds since 1970, like the next two.
+---@field started_at? number
+---@field finished_at? number
+---@field [string] any
+
+--- A job, or an item of an array: what has attempts.
+---@class kflua.Unit
+---@field identity string
+---@field number integer Of its latest attempt that has ended.
+---@field entries table[] Its attempts, from all executions.
+---@field first integer Where the latest execution begins among them.
+---@field result? kflua.Result Once that execution has ended.
+
+---@class kflua.StepRecord
+---@field name string
+---@field kind string
+---@field identity string Of its fingerprint and its dependencies together.
+---@field fingerprint string
+---@field after kflua.History
+---@field execution integer
+---@field parent? string
+---@field size? integer
+---@field time number
+---@field status? kflua.Status
+---@field scope? string
+---@field result? kflua.Result
+---@field units table<integer, kflua.Unit> By index; a job's only one is 0.
+
+---@class kflua.RunHistory
+---@field steps table<string, kflua.StepRecord>
+---@field order string[]
+---@field values table<string, any>
+local History = {}
+History.__index = History
+
+local NOT_FINITE = { nan = 0 / 0, inf = math.huge, ["-inf"] = -math.huge }
+
+---@return kflua.RunHistory
+function History.new() return setmetatable({ steps = {}, order = {}, values = {} }, History) end
+
+--- A copy for JSON, with each number that is not finite as `{ ["$number"] = "nan" }` and the like.
+---@param value any
+---@return any
+local function spell_out(value)
+  if type(value) == "number" and (value ~= value or math.abs(value) == math.huge) then
+    return { ["$number"] = value ~= value and "nan" or value > 0 and "inf" or "-inf" }
+  elseif type(value) == "string" then
+    return core.valid_utf8(value)
+  elseif type(value) ~= "table" then
+    return value
+  end
+  local copy = setmetatable({}, getmetatable(value))
+  for key, element in pairs(value) do
+    copy[spell_out(key)] = spell_out(element)
+  end
+  return copy
+end
+
+---@param value any
+---@return any
+local function read_back(value)
+  if type(value) ~= "table" then return value end
+  if NOT_FINITE[value["$number"]] then return NOT_FINITE[value["$number"]] end
+  for key, element in pairs(value) do
+    value[key] = read_back(element)
+  end
+  return value
+end
+
+---@param entry table
+---@return string line
+function History.encode(entry)
+  local ok, json = pcall(core.json.encode, entry)
+  return (ok and json or core.json.encode(spell_out(entry))) .. "\n"
+end
+
+local APPLY = {}
+
+---@param self kflua.RunHistory
+---@param entry table
+function APPLY.step(self, entry)
+  local old = self.steps[entry.step]
+  assert(type(entry.identity) == "string" and math.type(entry.execution) == "integer" and type(entry.time) == "number")
+  if not old then self.order[#self.order + 1] = entry.step end
+  self.steps[entry.step] = tables.merge(entry, { name = entry.step, units = old and old.units or {} })
+end
+
+---@param self kflua.RunHistory
+---@param entry table
+function APPLY.status(self, entry) self.steps[entry.step].status = entry.status end
+
+---@param self kflua.RunHistory
+---@param entry table
+function APPLY.attempt(self, entry)
+  assert(type(entry.result.state) == "string" and math.type(entry.number) == "integer")
+  local units = self.steps[entry.step].units
+  local unit = units[entry.index or 0] or { entries = {}, first = 1 }
+  if unit.result or unit.identity ~= entry.identity then unit.first = #unit.entries + 1 end
+  unit.identity, unit.number, unit.result = entry.identity, entry.number, not entry.retry and entry.result or nil
+  unit.entries[#unit.entries + 1] = { number = entry.number, result = entry.result, retry = entry.retry }
+  units[entry.index or 0] = unit
+end
+
+---@param self kflua.RunHistory
+---@param entry table
+function APPLY.result(self, entry)
+  assert(type(entry.result.state) == "string")
+  self.steps[entry.step].result, self.steps[entry.step].scope = entry.result, entry.scope
+end
+
+---@param self kflua.RunHistory
+---@param entry table
+function APPLY.value(self, entry) self.values[entry.key] = entry.value end
+
+--- An entry of a type that a later release adds is passed over.
+---@param entry table
+function History:apply(entry)
+  if APPLY[entry.type] then APPLY[entry.type](self, entry) end
+end
+
+--- Takes in the lines of one part of a segment.
+---@param text string
+---@param source string For the error, which is of the kind "Invalid".
+function History:read(text, source)
+  for line in text:gmatch("[^\n]+") do
+    local ok = pcall(function()
+      local entry = core.json.decode(line)
+      self:apply(line:find('{"$number":', 1, true) and read_back(entry) or entry)
+    end)
+    if not ok then error(core.error("Invalid", ("the run's record is damaged in %s"):format(source))) end
+  end
+end
+
+return History

@@ -1,0 +1,73 @@
+--- Finding and stopping the objects of a run.
+local core = require "kflua.core"
+local pages = require "kflua.kube.pages"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local objects = {}
+
+--- What an attempt has created, and what it needs to be found again.
+---@class kflua.Leftover
+---@field resource kflua.Resource
+---@field namespace string
+---@field name string
+---@field labels table<string, string>
+---@field running boolean
+---@field succeeded boolean
+
+--- The kinds that a run's steps may have made objects of, by its history.
+---@param backend kflua.Backend
+---@param history kflua.RunHistory
+---@return { resource: kflua.Resource, namespace: string }[]
+local function places(backend, history)
+  local found = {}
+  for _, plural in ipairs { "pods", "jobs", "services" } do
+    found[plural] = { resource = resources.known[plural], namespace = backend.namespace }
+  end
+  for _, step in pairs(history.steps) do
+    local made = step --[[@as table]].creates
+    local ok, resource = false, nil
+    if made then
+      ok, resource = tasks.try(resources.by_type, backend, made.apiVersion, made.kind)
+    end
+    local namespace = made and made.namespace or backend.namespace
+    if ok then
+      local is_known = found[resource.plural] and found[resource.plural].resource == resource and namespace == backend.namespace
+      found[is_known and resource.plural or ("%s.%s/%s"):format(resource.plural, resource.group, namespace)] = { resource = resource, namespace = namespace }
+    end
+  end
+  return tables.map(core.keys(found), function(key) return found[key] end)
+end
+
+---@param session kflua.Session
+---@param run_id string
+---@param history kflua.RunHistory
+---@return kflua.Leftover[]
+function objects.list(session, run_id, history)
+  local backend, found = session:backend(), {}
+  for _, place in ipairs(places(backend, history)) do
+    local request = tables.merge(place, { query = { labelSelector = ("kflua/run=%s,kflua/key"):format(run_id) } })
+    for object in pages.each(backend, request) do
+      local metadata, kind = object.metadata, session.scripts:kind_of(object)
+      local state = kind and kind.state(object).state or "Running"
+      if not tables.dig(metadata, "ownerReferences", 1, "controller") and not metadata.deletionTimestamp then
+        local running = state == "Running" or state == "Waiting"
+        found[#found + 1] = tables.merge(place, { name = metadata.name, labels = metadata.labels, running = running, succeeded = state == "Succeeded" })
+      end
+    end
+  end
+  return found
+end
+
+--- Deletes an object, with what it owns. One that is gone already is no error.
+---@param send fun(request: kflua.Request): table
+---@param object { resource: kflua.Resource, namespace: string, name: string }
+function objects.delete(send, object)
+  local request = { verb = "delete", resource = object.resource, namespace = object.namespace, name = object.name, metadata_only = true }
+  request.body = { propagationPolicy = "Background" }
+  local ok, err = tasks.try(send, request)
+  if not ok and not core.is_error(err, "NotFound") then error(err, 0) end
+end
+
+return objects

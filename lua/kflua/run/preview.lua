@@ -1,0 +1,64 @@
+--- A dry run: manifests are gathered and not sent, until the script needs something that it cannot have.
+local core = require "kflua.core"
+local overlay = require "kflua.kube.overlay"
+local tables = require "kflua.base.tables"
+
+---@class kflua.Preview
+---@field manifests table[]
+---@field violations kflua.Violation[] With `kflua check`, which goes on past a denial.
+---@field warnings kflua.Violation[]
+---@field show? fun(manifest: table)
+---@field private abort fun(err: kflua.Error)
+local Preview = {}
+Preview.__index = Preview
+
+---@param abort fun(err: kflua.Error)
+---@param show? fun(manifest: table)
+---@return kflua.Preview
+function Preview.new(abort, show)
+  return setmetatable({ abort = abort, show = show, manifests = core.list(), violations = core.list(), warnings = core.list() }, Preview)
+end
+
+---@param manifest table
+function Preview:add(manifest)
+  self.manifests[#self.manifests + 1] = manifest
+  if self.show then self.show(manifest) end
+end
+
+--- Ends the run, in a way that no pcall can swallow.
+---@param need string
+function Preview:stop(need)
+  local where = core.caller()
+  local message = ("the dry run stops here: %s needs %s"):format(where or "the script", need)
+  local err = core.error("DryRun", message, { detached = true })
+  self.abort(err)
+  error(err)
+end
+
+--- Stands for a result. The script may hold it, but not look inside.
+---@param what string
+---@return table
+function Preview:unknown(what)
+  local function stop() self:stop(what) end
+  return setmetatable({}, { __index = stop, __pairs = stop, __len = stop })
+end
+
+---@param backend kflua.Backend
+---@param offline? boolean Reads end the run too.
+---@return kflua.Backend
+function Preview:wrap(backend, offline)
+  local function refuse() self:stop("a cluster") end
+  local own = offline and { watch = refuse, logs = refuse, resources = refuse } or { watch = function() self:stop("to wait for a change") end }
+  function own.request(_, request)
+    local verb = request.verb
+    if verb == "get" or verb == "list" or tables.dig(request.query, "dryRun") then return offline and refuse() or backend:request(request) end
+    if verb == "create" or verb == "update" or request.patch_type == "apply" then
+      self:add(request.body)
+      return core.copy(request.body)
+    end
+    return self:unknown(("the result of a %s"):format(verb))
+  end
+  return overlay(backend, own)
+end
+
+return Preview

@@ -1,0 +1,173 @@
+--- Finds scripts: the user's on KFLUA_PATH, and the stock ones that are compiled in.
+local check = require "kflua.base.check"
+local core = require "kflua.core"
+local files = require "kflua.base.files"
+local tables = require "kflua.base.tables"
+
+---@class kflua.Script
+---@field name string
+---@field path string
+---@field stock boolean Whether kflua has a script of this name.
+---@field users boolean Whether this one is the user's.
+---@field value? table
+
+---@class kflua.Scripts
+---@field private log kflua.Log
+---@field private found table<string, kflua.Script[]>
+local Scripts = {}
+Scripts.__index = Scripts
+
+local text, callable = check.text, check.callable
+
+--- What a script in each folder returns: the fields that it must have, and those that it may.
+local CONTRACTS = {
+  commands = { { summary = text, run = callable }, { arguments = callable, example = text, aliases = check.list(text) } },
+  kinds = { { api_version = text, kind = text, state = callable, pod_selector = callable }, { is_lead = callable, check = callable } },
+  lifecycle = { { decide = callable }, {} },
+  cleanup = { { kinds = check.list(text), decide = callable }, { settings = check.map(text) } },
+  policies = { {}, { mutate = callable, validate = callable, settings = check.map(text), name = text } },
+  controllers = {
+    { api_version = text, kind = text, reconcile = callable },
+    { owns = check.list(check.any), finalizer = text, metrics = callable, manifests = callable },
+  },
+}
+
+---@param log kflua.Log
+---@return kflua.Scripts
+function Scripts.new(log) return setmetatable({ log = log, found = {} }, Scripts) end
+
+--- The Lua files of a folder, by name.
+---@param folder string
+---@return kflua.Script[]
+function Scripts.in_folder(folder)
+  return tables.map(core.fs.list(folder), function(file)
+    local name = not file:find("_spec%.lua$") and file:match("^([^.].*)%.lua$")
+    return name and { name = name, path = folder .. "/" .. file, users = true } or nil
+  end)
+end
+
+--- The user's come first, and then the stock ones, each by name. A replacement keeps the stock script's turn.
+---@param folder string
+---@return kflua.Script[]
+function Scripts:list(folder)
+  if self.found[folder] then return self.found[folder] end
+  local own, stock = {}, {}
+  for _, path in ipairs(core.embedded_names("scripts/" .. folder .. "/")) do
+    stock[#stock + 1] = { name = path:match("([^/]*)%.lua$"), path = path, stock = true }
+  end
+  for root in (os.getenv("KFLUA_PATH") or ""):gmatch("[^:]+") do
+    if core.fs.stat(root) ~= "folder" then error(core.error("Invalid", ("KFLUA_PATH: %s is not a folder"):format(root))) end
+    for _, script in ipairs(Scripts.in_folder(root .. "/" .. folder)) do
+      local replaced = tables.named(stock, script.name)
+      if replaced and not replaced.users then
+        self.log:write("debug", ("%s takes the place of the stock %s/%s"):format(script.path, folder, script.name))
+        replaced.path, replaced.users = script.path, true
+      elseif not replaced and not tables.named(own, script.name) then
+        own[#own + 1] = script
+      end
+    end
+  end
+  self.found[folder] = tables.append(own, stock)
+  return self.found[folder]
+end
+
+---@param script kflua.Script
+---@param env? table Its globals.
+---@return function
+function Scripts.compile(script, env)
+  if script.users then return files.compile(files.read(script.path), script.path, env) end
+  local chunk = core.embedded(script.path) --[[@as function]]
+  if env then debug.setupvalue(chunk, 1, env) end
+  return chunk
+end
+
+--- Holds what a script has returned to its folder's contract.
+---@param folder string
+---@param value any
+---@param source string
+---@return table
+function Scripts.verify(folder, value, source)
+  local required, optional = table.unpack(CONTRACTS[folder])
+  local _, problem = check.record(tables.merge(required, optional))(value)
+  for field in tables.sorted(required) do
+    problem = problem or value[field] == nil and "it has no " .. field or nil
+  end
+  if folder == "policies" and not problem and not (value.mutate or value.validate) then problem = "it has neither mutate nor validate" end
+  if problem then error(core.error("Invalid", ("%s does not return what a script in %s/ must: %s"):format(source, folder, problem))) end
+  return value
+end
+
+---@param folder string
+---@param script kflua.Script
+---@return table
+function Scripts.load(folder, script)
+  script.value = script.value or Scripts.verify(folder, Scripts.compile(script)(), script.path)
+  return script.value
+end
+
+--- What each script of a folder returns.
+---@param folder string
+---@return table[]
+function Scripts:values(folder)
+  return tables.map(self:list(folder), function(script) return Scripts.load(folder, script) end)
+end
+
+---@param object { apiVersion?: string, kind?: string }
+---@return kflua.KindScript?
+function Scripts:kind_of(object)
+  for _, kind in ipairs(self:values("kinds")) do
+    if kind.kind == object.kind and kind.api_version == object.apiVersion then return kind end
+  end
+end
+
+local SETTING_TYPES = {
+  number = check.number,
+  string = check.text,
+  boolean = check.boolean,
+  duration = check.duration,
+  list = check.list(check.any),
+  table = check.table,
+}
+
+--- Holds a script's settings to the types that it declares, such as `{ limit = "number", skip = "list?" }`.
+---@param declared? table<string, string>
+---@param entry kflua.Configured
+---@return table settings
+function Scripts.settings_for(declared, entry)
+  if not declared then return entry.settings end
+  local checked = {}
+  local function refuse(key, problem) error(core.error("Invalid", ("%s: %s: %s"):format(entry.where(key), entry.name, problem))) end
+  for key, value in pairs(entry.settings) do
+    if not declared[key] then refuse(key, ("unknown setting '%s'%s"):format(key, check.suggest(key, declared))) end
+    local normal, problem = (SETTING_TYPES[declared[key]:match("%a*")] or check.any)(value)
+    checked[key] = problem and refuse(key, key .. ": " .. problem) or normal
+  end
+  for key, type in tables.sorted(declared) do
+    if checked[key] == nil and not type:find("?$") then refuse(nil, "it needs the setting " .. key) end
+  end
+  return checked
+end
+
+--- The script that a configuration names.
+---@param folder string
+---@param entry kflua.Configured
+---@return kflua.Script
+function Scripts:configured(folder, entry)
+  local known = {}
+  for _, script in ipairs(self:list(folder)) do
+    known[script.name] = script
+  end
+  local noun = folder == "policies" and "policy" or "cleanup rule"
+  return known[entry.name]
+    or error(core.error("Invalid", ("%s: unknown %s '%s'%s"):format(entry.where(), noun, entry.name, check.suggest(entry.name, known))))
+end
+
+---@class kflua.KindScript
+---@field api_version string
+---@field kind string
+---@field state fun(object: table): kflua.Status
+---@field pod_selector fun(object: table): string|table<string, string>|nil
+---@field is_lead? fun(pod: table): boolean Whether this pod's log is the job's.
+---@field check? fun(object: table): string[]? What is wrong with a manifest.
+
+return Scripts

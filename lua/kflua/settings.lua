@@ -1,0 +1,251 @@
+--- Settings: from the configuration files, then the environment, then flags or their like.
+local check = require "kflua.base.check"
+local core = require "kflua.core"
+local files = require "kflua.base.files"
+local names = require "kflua.kube.names"
+local tables = require "kflua.base.tables"
+
+local settings = {}
+
+---@class kflua.Settings
+---@field backend? "local"|"cluster"
+---@field kubeconfig? string
+---@field context? string
+---@field namespace? string
+---@field home? string
+---@field image? string
+---@field workspace? string
+---@field scheduler? string
+---@field run_id? string
+---@field resume? string|boolean
+---@field remote? boolean
+---@field schedule? string
+---@field driver_image? string
+---@field driver_account? string
+---@field dry_run? boolean
+---@field policy string[]
+---@field policies kflua.Configured[]
+---@field cleanup kflua.Configured[]
+---@field output? string
+---@field quiet? boolean
+---@field verbose? boolean
+---@field log_format? string
+---@field on_signal? string
+---@field max_array_size integer
+---@field preemptions integer
+---@field start_grace number
+---@field outage_timeout number
+---@field request_timeout number
+---@field request_rate integer
+---@field sandbox? boolean
+---@field offline? boolean No backend may be asked anything.
+
+--- A policy or a cleanup rule that has been switched on.
+---@class kflua.Configured
+---@field name string
+---@field settings table
+---@field where fun(key?: string): string Its place, or that of one of its settings, for a message.
+
+---@class kflua.Setting
+---@field name string The long flag.
+---@field help string
+---@field rule kflua.Rule
+---@field value? string What the flag takes; a switch takes nothing.
+---@field short? string
+---@field default? any
+---@field variable? string|false
+---@field once? boolean It is about one start of a script, so it comes from neither a file nor the environment.
+---@field trusted? boolean A file that came with a cloned repository may not set it.
+---@field rare? boolean It is left out of the help.
+
+---@type kflua.Rule
+local function switch(value)
+  local meanings = { ["true"] = true, ["1"] = true, ["false"] = false, ["0"] = false }
+  if meanings[value] ~= nil then return meanings[value] end
+  return check.boolean(value)
+end
+
+---@param least integer
+---@return kflua.Rule
+local function count(least)
+  return function(value) return check.integer(least)(tonumber(value) or value) end
+end
+
+---@type kflua.Rule
+local function dns_label(value)
+  local problem = names.label_problem(value)
+  return not problem and value or nil, problem
+end
+
+---@type kflua.Rule
+local function run_id(value)
+  value = check.word(value)
+  return dns_label(value)
+end
+
+---@type kflua.Rule
+local function resume(value)
+  if value == "true" or type(value) == "boolean" then return switch(value) end
+  return run_id(value)
+end
+
+local paths = check.either(check.list(check.text), function(path) return check.list(check.text) { path } end)
+
+-- stylua: ignore
+---@type kflua.Setting[]
+settings.all = {
+  { name = "local", rule = switch, trusted = true, help = "Run as processes on this machine." },
+  { name = "backend", value = "NAME", rule = check.one_of("local", "cluster"), trusted = true, rare = true,
+    help = "local, or cluster to insist on one." },
+  { name = "kubeconfig", value = "FILE", rule = check.text, trusted = true, help = "The cluster's kubeconfig." },
+  { name = "context", value = "NAME", rule = check.text, help = "A context of the kubeconfig." },
+  { name = "namespace", short = "n", value = "NAME", rule = dns_label, help = "The namespace." },
+  { name = "image", value = "IMAGE", rule = check.text, help = "For steps that name none." },
+  -- A job's own KFLUA_WORKSPACE and KFLUA_OUTPUT mean something else.
+  { name = "workspace", value = "CLAIM", rule = check.text, variable = "KFLUA_WORKSPACE_CLAIM",
+    help = "The volume claim that holds workspaces on a cluster." },
+  { name = "run-id", value = "ID", rule = run_id, once = true, help = "Make this run, or resume it." },
+  { name = "resume", rule = resume, once = true, help = "Resume the script's latest run, or --resume=ID." },
+  { name = "remote", rule = switch, once = true, help = "Run the driver itself as a Job in the cluster." },
+  { name = "schedule", value = "CRON", rule = check.text, once = true, help = "Like --remote, as a CronJob." },
+  { name = "driver-image", value = "IMAGE", rule = check.text, help = "An image with kflua, for --remote." },
+  { name = "driver-account", value = "NAME", rule = check.text, rare = true,
+    help = "The service account of a remote driver." },
+  { name = "dry-run", rule = switch, once = true, help = "Print manifests, and create nothing." },
+  { name = "policy", value = "PATH", rule = paths, help = "A policy file, or a folder of them." },
+  { name = "output", short = "o", value = "FORMAT", rule = check.one_of("json", "yaml", "wide"), variable = false,
+    help = "json or yaml." },
+  { name = "quiet", short = "q", rule = switch, help = "Show only warnings and errors." },
+  { name = "verbose", short = "v", rule = switch, help = "Show each request too." },
+  { name = "log-format", value = "FORMAT", rule = check.one_of("text", "json"), help = "text, or json lines." },
+  { name = "on-signal", value = "WHAT", rule = check.one_of("cancel", "detach"),
+    help = "cancel or detach, whatever the signal." },
+  { name = "home", value = "FOLDER", rule = check.text, trusted = true, rare = true, help = "Local state." },
+  { name = "scheduler", value = "NAME", rule = check.text, rare = true, help = "For steps that name none." },
+  { name = "max-array-size", value = "N", rule = count(1), default = 100000, rare = true, help = "Most items." },
+  { name = "preemptions", value = "N", rule = count(0), default = 10, rare = true,
+    help = "Most retries after a disruption." },
+  { name = "start-grace", value = "TIME", rule = check.duration, default = 120, rare = true,
+    help = "How long a pull or configuration error may last." },
+  { name = "outage-timeout", value = "TIME", rule = check.duration, default = 1800, rare = true,
+    help = "The longest outage to ride out." },
+  { name = "request-timeout", value = "TIME", rule = check.duration, default = 30, rare = true,
+    help = "When a silent server counts as frozen." },
+  { name = "request-rate", value = "N", rule = count(1), default = 1000, rare = true, help = "Most requests a second." },
+}
+
+---@type table<string, kflua.Setting>
+local BY_NAME = {}
+for _, setting in ipairs(settings.all) do
+  BY_NAME[setting.name] = setting
+end
+
+local SECTIONS = { policies = true, cleanup = true }
+local KNOWN = tables.merge(BY_NAME, SECTIONS)
+
+---@param section any
+---@param where fun(within: table, key: any): string
+---@return kflua.Configured[]?
+---@return string? problem
+local function configured(section, where)
+  if section == core.null then return {} end
+  if type(section) ~= "table" or section[1] then return nil, "expected a mapping from names to their settings" end
+  local list = {}
+  for name, values in tables.sorted(section) do
+    if type(values) ~= "table" and values ~= core.null and values ~= true then
+      return nil, ("%s: expected its settings, or true; to switch it off, leave it out"):format(name)
+    end
+    list[#list + 1] = {
+      name = name,
+      settings = type(values) == "table" and values or {},
+      where = function(key) return key and where(values, key) or where(section, name) end,
+    }
+  end
+  return list
+end
+
+--- Checks one setting, and puts it in a layer.
+---@param layer table
+---@param name any With dashes or underscores.
+---@param value any
+---@param where? fun(within: table, key: any): string
+---@return string? problem
+function settings.put(layer, name, value, where)
+  name = tostring(name):gsub("_", "-")
+  if not KNOWN[name] then return ("unknown setting '%s'%s"):format(name, check.suggest(name, KNOWN)) end
+  local key, normal, problem = name:gsub("-", "_"), nil, nil
+  if value ~= nil and SECTIONS[name] then
+    normal, problem = configured(value, where or function() return name end)
+  elseif value ~= nil then
+    normal, problem = BY_NAME[name].rule(value)
+  end
+  if problem then return ("%s: %s"):format(name, problem) end
+  if name == "local" then
+    key, normal = "backend", normal and "local" or nil
+  end
+  layer[key] = name == "policy" and normal and tables.append(layer.policy or {}, normal) or normal
+end
+
+---@param path string
+---@param is_trusted boolean
+---@return table layer
+local function from_file(path, is_trusted)
+  local layer, lines = {}, {}
+  local function where(within, key) return ("%s:%d"):format(path, tables.dig(lines, within, key) or 1) end
+  local documents = files.documents(path, lines)
+  for i, document in ipairs(documents) do
+    if type(document) ~= "table" or document[1] then error(core.error("Invalid", where(documents, i) .. ": expected a mapping of settings")) end
+    for name, value in tables.sorted(document) do
+      local setting = BY_NAME[name:gsub("_", "-")] or {}
+      local problem = setting.once and name .. " can only be a flag"
+        or setting.trusted and not is_trusted and ("%s cannot be set here, as this file may come with a repository"):format(name)
+      local before = SECTIONS[name] and layer[name]
+      problem = problem or settings.put(layer, name, value, where)
+      if problem then error(core.error("Invalid", ("%s: %s"):format(where(document, name), problem))) end
+      if before then layer[name] = tables.append(before, layer[name]) end
+    end
+  end
+  local function resolve(file) return file and files.resolve(files.folder_of(path), file) end
+  layer.kubeconfig, layer.home, layer.policy = resolve(layer.kubeconfig), resolve(layer.home), tables.map(layer.policy, resolve)
+  return layer
+end
+
+---@return table layer
+local function from_environment()
+  local layer = {}
+  for _, setting in ipairs(settings.all) do
+    local variable = setting.variable or "KFLUA_" .. setting.name:upper():gsub("-", "_")
+    local value = not setting.once and setting.variable ~= false and os.getenv(variable) or ""
+    local problem = value ~= "" and settings.put(layer, setting.name, value)
+    if problem then error(core.error("Invalid", ("%s: %s"):format(variable, problem))) end
+  end
+  return layer
+end
+
+---@param ... table Layers that come after the files and the environment.
+---@return kflua.Settings
+function settings.load(...)
+  local result, layers = { policy = {}, policies = {}, cleanup = {} }, {}
+  for _, setting in ipairs(settings.all) do
+    if setting.default then result[setting.name:gsub("-", "_")] = setting.default end
+  end
+  local own = files.xdg("XDG_CONFIG_HOME", ".config")
+  for _, path in ipairs { "/etc/kflua/config.yaml", own and own .. "/config.yaml" or "", "kflua.yaml" } do
+    local readable, exists = pcall(core.fs.stat, path)
+    if readable and exists then layers[#layers + 1] = from_file(path, path ~= "kflua.yaml") end
+  end
+  layers[#layers + 1] = from_environment()
+  local first_given = #layers + 1
+  for i, layer in ipairs(tables.append(layers, { ... })) do
+    if i >= first_given and (layer.kubeconfig or layer.context) then
+      if layer.backend == "local" then error(core.error("Usage", "--local rules out --kubeconfig and --context")) end
+      result.backend = "cluster"
+    end
+    for key, value in pairs(layer) do
+      result[key] = (key == "policy" or SECTIONS[key]) and tables.append(result[key], value) or value
+    end
+  end
+  return result
+end
+
+return settings

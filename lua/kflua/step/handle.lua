@@ -1,0 +1,82 @@
+--- What a script holds of a step.
+local context = require "kflua.task.context"
+local core = require "kflua.core"
+local tables = require "kflua.base.tables"
+
+---@class kflua.Handle
+---@field name string
+---@field package identity string
+local Handle = { __name = "kflua.Step" }
+Handle.__index = Handle
+
+---@type table<kflua.Handle, kflua.Step>
+local STEPS = setmetatable({}, { __mode = "k" })
+
+---@param handle kflua.Handle
+---@return kflua.Step
+local function step_of(handle) return STEPS[handle] or core.misuse("call a step's method with a colon, as in step:wait()") end
+
+---@param step kflua.Step
+---@return any? unknown In a dry run, what stands for its result.
+local function preview_of(step)
+  local preview = step.run:session().preview
+  return preview and preview:unknown(("the result of '%s'"):format(step.name))
+end
+
+--- Waits for the step to end, and gives its result whatever that is.
+---@return kflua.Result
+function Handle:settle()
+  local step = step_of(self)
+  local unknown = preview_of(step)
+  if unknown then return unknown end
+  local result = step:join()
+  step.heeded = true
+  context.saw(step.name, step.execution, step.history)
+  return result
+end
+
+--- Waits for the step to end, and gives its result if it succeeded. Else it raises an error that has the `result`.
+---@return kflua.Result
+function Handle:wait()
+  local result, step = Handle.settle(self), step_of(self)
+  if not step.run:session().preview and result.state ~= "Succeeded" then error(step:failure(), 0) end
+  return result
+end
+
+---@return kflua.Status
+function Handle:status()
+  local step = step_of(self)
+  local status = step.task and step.task:done() and step:join() or preview_of(step) or step.status
+  step.heeded = step.heeded or status.state == "Failed"
+  return { state = status.state, reason = status.reason, message = status.message }
+end
+
+--- What its latest attempt has printed so far; only the last lines, if the pod is gone.
+---@return string
+function Handle:logs()
+  local step = step_of(self)
+  if preview_of(step) then return preview_of(step).logs end
+  local pieces = {}
+  if step.run.record then
+    require("kflua.run.logs").read(step.run:session(), step.run.id, { step = step.name, history = step.run.record.history }, function(line, label)
+      pieces[#pieces + 1] = (label and label .. " | " or "") .. line .. "\n"
+    end)
+  end
+  return table.concat(pieces)
+end
+
+--- Stops the step, and deletes what it has running. It does nothing to one that has ended.
+function Handle:cancel()
+  local step = step_of(self)
+  if step.task then step.task:cancel(core.error("Cancelled", "it was cancelled")) end
+end
+
+---@param step kflua.Step
+---@return kflua.Handle
+local function new(step)
+  local handle = setmetatable({ name = step.name, identity = tables.digest { step.name, step.identity } }, Handle)
+  STEPS[handle] = step
+  return handle
+end
+
+return { new = new, step_of = function(value) return STEPS[value] end }

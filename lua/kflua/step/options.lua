@@ -1,0 +1,188 @@
+--- The options that all steps share, and kf.defaults.
+local check = require "kflua.base.check"
+local context = require "kflua.task.context"
+local core = require "kflua.core"
+local names = require "kflua.kube.names"
+local tables = require "kflua.base.tables"
+
+local options = {}
+
+---@class kflua.StepOptions
+---@field name? string
+---@field image? string
+---@field pull_secrets? string[]
+---@field workdir? string
+---@field env? table<string, string|number|boolean>
+---@field command? string|(string|number|boolean)[] A list, or text for `sh -c`.
+---@field cpu? string|number
+---@field memory? string|number|(string|number)[] Of a list, each retry after running out takes the next.
+---@field gpus? integer
+---@field shm? string|number
+---@field secrets? table<string, string> `{ TOKEN = "secret/key" }`
+---@field volumes? table<string, string> `{ ["/data"] = "claim" }`
+---@field files? string[] Relative to the script.
+---@field sync? { mode: "git"|"rsync", source: string, image?: string }
+---@field node_selector? table<string, string>
+---@field tolerations? table[]
+---@field service_account? string
+---@field scheduler? string
+---@field priority? string
+---@field queue? string
+---@field labels? table<string, string>
+---@field annotations? table<string, string>
+---@field retries? integer
+---@field timeout? kflua.Duration
+---@field start_timeout? kflua.Duration
+---@field ttl? kflua.Duration
+---@field clean_pods? "None"|"Running"|"All"
+---@field pod? table A pod template, merged in last.
+
+local absolute = check.rule("an absolute path", function(path) return type(path) == "string" and path:find("^/") end)
+local variable = check.rule("a variable's name", function(name) return name:find("^[%a_][%w_.-]*$") end)
+
+---@param rule kflua.Rule
+---@return kflua.Rule
+local function not_empty(rule)
+  return function(value)
+    if value == "" or type(value) == "table" and next(value) == nil then return nil, "it is empty" end
+    return rule(value)
+  end
+end
+
+---@type kflua.Rule
+local function own_key(key)
+  if key:find("^kflua/") then return nil, "keys that begin with kflua/ are kflua's own" end
+  return names.label_key(key)
+end
+
+local sync_fields = check.record { mode = check.one_of("git", "rsync"), source = check.text, image = check.text }
+
+---@type kflua.Rule
+local function sync(value)
+  local checked, problem = sync_fields(value)
+  if checked and not (checked.mode and checked.source) then return nil, "it needs a mode and a source" end
+  return checked, problem
+end
+
+---@type kflua.Schema
+options.SHARED = {
+  name = not_empty(check.word),
+  image = check.rule("an image's name", function(image) return type(image) == "string" and image:find("^%S+$") end),
+  pull_secrets = check.list(check.text),
+  workdir = absolute,
+  env = check.map(check.word, variable),
+  command = not_empty(check.either(check.list(check.word), check.word)),
+  cpu = check.quantity,
+  memory = not_empty(check.either(check.list(check.quantity), check.quantity)),
+  gpus = check.integer(0),
+  shm = check.quantity,
+  secrets = check.map(check.rule('"secret/key"', function(path) return type(path) == "string" and path:find("^[^/]+/[^/]+$") end), variable),
+  volumes = check.map(check.text, absolute),
+  files = check.list(check.text),
+  sync = sync,
+  node_selector = check.map(names.label_value, names.label_key),
+  tolerations = check.list(check.either(check.data, check.table)),
+  service_account = check.text,
+  scheduler = check.text,
+  priority = check.text,
+  queue = names.label_value,
+  labels = check.map(names.label_value, own_key),
+  annotations = check.map(check.word, own_key),
+  retries = check.integer(0),
+  timeout = check.duration,
+  start_timeout = check.duration,
+  ttl = check.duration,
+  clean_pods = check.one_of("None", "Running", "All"),
+  pod = check.either(check.data, check.table),
+}
+
+--- Objects merge by key, and lists of named things by name. Anything else is replaced, and a null removes.
+---@param base any
+---@param over any
+---@return any
+function options.merge_template(base, over)
+  local shape = core.shape(over)
+  if type(base) ~= "table" or shape == "scalar" then return over end
+  local merged = setmetatable(tables.merge(base), getmetatable(base))
+  if shape ~= "list" then
+    for key, value in pairs(over) do
+      if value == core.null then
+        merged[key] = nil
+      else
+        merged[key] = options.merge_template(base[key], value)
+      end
+    end
+    return merged
+  end
+  local key = tables.dig(over, 1, "mountPath") and "mountPath" or "name" -- one volume may be mounted twice
+  if not tables.dig(over, 1, key) then return over end
+  for _, element in ipairs(over) do
+    local position = 1
+    while merged[position] and merged[position][key] ~= tables.dig(element, key) do
+      position = position + 1
+    end
+    merged[position] = options.merge_template(merged[position], element)
+  end
+  return merged
+end
+
+local BY_KEY = tables.set "env secrets volumes node_selector labels annotations"
+
+--- Tables merge by key, and `over` wins.
+---@param base? table
+---@param over table
+---@return table
+function options.merge(base, over)
+  local merged = tables.merge(base, over)
+  for name, value in pairs(base or {}) do
+    if over[name] and BY_KEY[name] then merged[name] = tables.merge(value, over[name]) end
+    if over[name] and name == "pod" then merged[name] = options.merge_template(value, over[name]) end
+  end
+  return merged
+end
+
+--- Sets options for the later steps of this task, and of the tasks that it spawns.
+---@param given kflua.StepOptions
+function options.defaults(given)
+  local checked = check.options("kf.defaults", given, options.SHARED)
+  if checked.name then core.misuse("kf.defaults: a name cannot be a default") end
+  context.update { defaults = options.merge(context.get().defaults, checked) }
+end
+
+--- A step's options, checked and with the defaults under them.
+---@param call string
+---@param given any
+---@param schema kflua.Schema
+---@param run kflua.Run
+---@return table
+function options.resolve(call, given, schema, run)
+  local checked = options.merge(context.get().defaults, check.options(call, given or false, schema))
+  if not checked.name then core.misuse(call .. " needs a name") end
+  local settings = run:session().settings
+  checked.scheduler = checked.scheduler or settings.scheduler
+  -- The setting says where a pipeline runs on a cluster. It makes no command unfit for this machine.
+  if settings.offline or run:backend().needs_image then checked.image = checked.image or settings.image end
+  return checked
+end
+
+--- What a step computes, as opposed to where, how large and how often.
+---@param checked table
+---@param bundle? kflua.Bundle
+---@return table
+function options.computation(checked, bundle)
+  local main = tables.named(tables.dig(checked.pod, "spec", "containers"), "main") or {}
+  return {
+    image = checked.image,
+    command = checked.command,
+    workdir = checked.workdir,
+    env = tables.unless_empty(checked.env),
+    secrets = tables.unless_empty(checked.secrets),
+    volumes = tables.unless_empty(checked.volumes),
+    sync = checked.sync,
+    files = bundle and bundle.digest,
+    main = tables.unless_empty { image = main.image, command = main.command, args = main.args, env = main.env, envFrom = main.envFrom },
+    init = tables.dig(checked.pod, "spec", "initContainers"),
+  }
+end
+
+return options

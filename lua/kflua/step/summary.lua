@@ -1,0 +1,35 @@
+--- Many items' errors in a few lines: each message once, after the indexes that had it.
+local format = require "kflua.base.format"
+local tables = require "kflua.base.tables"
+
+local LIMIT, MORE = 1000, "... and many more."
+
+--- Such as "[0-1][3]".
+---@param indexes integer[]
+---@return string
+local function ranges(indexes)
+  table.sort(indexes)
+  local parts, first = {}, indexes[1]
+  for i, index in ipairs(indexes) do
+    if (indexes[i + 1] or math.huge) > index + 1 then
+      parts[#parts + 1], first = (first == index and "[%d]" or "[%d-%d]"):format(first, index), indexes[i + 1]
+    end
+  end
+  return #parts > 20 and table.concat(parts, "", 1, 20) .. "…" or table.concat(parts)
+end
+
+---@param problems { index?: integer, message: string }[]
+---@return string
+return function(problems)
+  local by_message, lines, size = {}, {}, 0
+  for _, problem in ipairs(problems) do
+    by_message[problem.message] = tables.append(by_message[problem.message] or {}, { problem.index })
+  end
+  for message, indexes in tables.sorted(by_message) do
+    local line = (#indexes > 0 and ranges(indexes) .. ": " or "") .. format.clip(message, 400)
+    size = size + #line + 1
+    lines[#lines + 1] = size + #MORE <= LIMIT and line or MORE
+    if lines[#lines] == MORE then break end
+  end
+  return table.concat(lines, "\n")
+end

@@ -1,0 +1,14 @@
+--- Eviction, preemption, a lost node and a deleted pod are not the program's fault, so they spend a budget of
+--- their own: the setting `preemptions`.
+
+---@type kflua.LifecycleScript
+return {
+  decide = function(attempt, step)
+    if attempt.reason ~= "Preempted" then return nil end
+    local spent = 0
+    for _, earlier in ipairs(step.history) do
+      if earlier.reason == "Preempted" then spent = spent + 1 end
+    end
+    return { action = spent < step.preemptions and "retry" or "fail", free = true }
+  end,
+}
