@@ -17,7 +17,7 @@ include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54)
-pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcurl libcrypto libuv yaml-0.1)
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcurl libcrypto libuv yaml-0.1 libpcre2-8)
 find_program(LUA_PROGRAM NAMES lua5.4 lua54 REQUIRED)
 
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${KFLUA_WERROR}>:-Werror>)

@@ -6,7 +6,8 @@
 #include <string.h>
 
 /* Registers a type. `release`, if given, is its __gc and its __close, so it must be safe to repeat. */
-static inline void kf_new_class(lua_State *L, const char *type, const luaL_Reg *methods, lua_CFunction release) {
+static inline void kf_new_class(lua_State *L, const char *type, const luaL_Reg *methods,
+                                lua_CFunction release) {
     luaL_newmetatable(L, type);
     lua_newtable(L);
     luaL_setfuncs(L, methods, 0);

@@ -40,7 +40,8 @@ static int base64_encode(lua_State *L) {
     const char *bytes = luaL_checklstring(L, 1, &size);
     luaL_argcheck(L, size < INT_MAX / 2, 1, "too long");
     char *text = luaL_buffinitsize(L, &out, size / 3 * 4 + 5);
-    luaL_pushresultsize(&out, (size_t)EVP_EncodeBlock((unsigned char *)text, (const unsigned char *)bytes, (int)size));
+    luaL_pushresultsize(
+        &out, (size_t)EVP_EncodeBlock((unsigned char *)text, (const unsigned char *)bytes, (int)size));
     return 1;
 }
 

@@ -25,8 +25,8 @@ static void refuse(const decoder *d, const char *problem) {
     for (const char *c = d->start; c < d->at; c++)
         if (*c == '\n') line++, line_start = c + 1;
     if (d->at >= d->end) problem = "the text ends too soon";
-    kf_push_error(d->L, "Invalid", "invalid JSON at line %d, column %d: %s", line, (int)(d->at - line_start) + 1,
-                  problem);
+    kf_push_error(d->L, "Invalid", "invalid JSON at line %d, column %d: %s", line,
+                  (int)(d->at - line_start) + 1, problem);
     lua_pushinteger(d->L, line);
     lua_setfield(d->L, -2, "line");
     lua_error(d->L);
@@ -122,7 +122,8 @@ static void read_number(decoder *d) {
     const char *digits = d->at + (*d->at == '-');
     if (!kf_is_digit(*digits)) refuse(d, "expected a value");
     const char *point = *digits == '0' ? digits + 1 : kf_skip_digits(digits);
-    const char *end = kf_skip_exponent(*point == '.' && kf_is_digit(point[1]) ? kf_skip_digits(point + 1) : point);
+    const char *end =
+        kf_skip_exponent(*point == '.' && kf_is_digit(point[1]) ? kf_skip_digits(point + 1) : point);
     if (end != point || !push_integer(d->L, digits, end, digits != d->at)) {
         double value = kf_strtod(d->at, NULL);
         if (isinf(value)) refuse(d, "the number is too large");
@@ -236,7 +237,8 @@ void kf_json_decode(lua_State *L, const char *text, size_t size, bool lean) {
 
 static int json_decode(lua_State *L) {
     size_t size;
-    if (lua_type(L, 1) != LUA_TSTRING) kf_raise_usage(L, "json.decode needs text, not %s", luaL_typename(L, 1));
+    if (lua_type(L, 1) != LUA_TSTRING)
+        kf_raise_usage(L, "json.decode needs text, not %s", luaL_typename(L, 1));
     const char *text = lua_tolstring(L, 1, &size);
     kf_json_decode(L, text, size, false);
     return 1;

@@ -41,8 +41,8 @@ static void refuse(encoder *e, const place *at, const char *what) {
 
 /* The server reads an apply's body as YAML, which refuses or alters these when they are raw. */
 static bool needs_escape(uint32_t code) {
-    return code < 0x20 || (code >= 0x7F && code <= 0x9F) || code == 0x2028 || code == 0x2029 || code == 0xFFFE ||
-           code == 0xFFFF || code == '"' || code == '\\';
+    return code < 0x20 || (code >= 0x7F && code <= 0x9F) || code == 0x2028 || code == 0x2029 ||
+           code == 0xFFFE || code == 0xFFFF || code == '"' || code == '\\';
 }
 
 static void write_escape(kf_buffer *out, uint32_t code) {
@@ -91,7 +91,8 @@ static void write_value(encoder *e, const place *at);
 
 /* Pops the value, which lies above its key. */
 static void write_member(encoder *e, const place *parent, bool first) {
-    if (lua_type(e->L, -2) != LUA_TSTRING) refuse(e, parent, "a list with a hole, or a key that is no string");
+    if (lua_type(e->L, -2) != LUA_TSTRING)
+        refuse(e, parent, "a list with a hole, or a key that is no string");
     begin_member(e, first);
     place at = {.parent = parent, .key = write_string(e, -2, parent)};
     kf_buffer_add(&e->out, ": ", e->indent ? 2 : 1);
@@ -152,7 +153,8 @@ static void write_value(encoder *e, const place *at) {
         e->out.size += kf_format_number(L, -1, digits);
         break;
     default:
-        if (!lua_isnil(L, -1) && !kf_is_null(L, -1)) refuse(e, at, lua_pushfstring(L, "a %s", luaL_typename(L, -1)));
+        if (!lua_isnil(L, -1) && !kf_is_null(L, -1))
+            refuse(e, at, lua_pushfstring(L, "a %s", luaL_typename(L, -1)));
         kf_buffer_add_text(&e->out, "null");
     }
     lua_pop(L, 1);

@@ -48,7 +48,8 @@ double kf_check_duration(lua_State *L, int index) {
         if (fabs(seconds) > MAX_DURATION) kf_raise(L, "Invalid", "the duration '%s' is too long", text);
     }
     if (isnan(seconds))
-        kf_raise(L, "Invalid", "'%s' is not a duration, such as 90s, 2h22m or 7d", luaL_tolstring(L, index, NULL));
+        kf_raise(L, "Invalid", "'%s' is not a duration, such as 90s, 2h22m or 7d",
+                 luaL_tolstring(L, index, NULL));
     return seconds;
 }
 
@@ -77,16 +78,19 @@ static int two_digits(const char *text) { return 10 * (text[0] - '0') + text[1] 
 
 static double parse_time(const char *text, const char *end) {
     if (!matches(text, "0000-00-00T00:00:00")) return NAN;
-    struct tm given = {
-        .tm_year = 100 * two_digits(text) + two_digits(text + 2) - 1900,
-        .tm_mon = two_digits(text + 5) - 1,
-        .tm_mday = two_digits(text + 8),
-        .tm_hour = two_digits(text + 11),
-        .tm_min = two_digits(text + 14),
-        .tm_sec = two_digits(text + 17),
-    }, normal = given;
+    struct tm given =
+                  {
+                      .tm_year = 100 * two_digits(text) + two_digits(text + 2) - 1900,
+                      .tm_mon = two_digits(text + 5) - 1,
+                      .tm_mday = two_digits(text + 8),
+                      .tm_hour = two_digits(text + 11),
+                      .tm_min = two_digits(text + 14),
+                      .tm_sec = two_digits(text + 17),
+                  },
+              normal = given;
     double seconds = (double)timegm(&normal);
-    if (normal.tm_mon != given.tm_mon || normal.tm_mday != given.tm_mday || normal.tm_min != given.tm_min) return NAN;
+    if (normal.tm_mon != given.tm_mon || normal.tm_mday != given.tm_mday || normal.tm_min != given.tm_min)
+        return NAN;
     const char *zone = text + strlen("0000-00-00T00:00:00");
     if (matches(zone, ".0")) {
         seconds += kf_strtod(zone, NULL);
@@ -102,7 +106,8 @@ static int time_parse(lua_State *L) {
     lua_settop(L, 1);
     const char *text = luaL_tolstring(L, 1, &size);
     double seconds = parse_time(text, text + size);
-    if (isnan(seconds)) return kf_raise(L, "Invalid", "'%s' is not a time, such as 2025-01-31T12:00:00Z", text);
+    if (isnan(seconds))
+        return kf_raise(L, "Invalid", "'%s' is not a time, such as 2025-01-31T12:00:00Z", text);
     kf_push_number(L, seconds);
     return 1;
 }
@@ -118,15 +123,17 @@ static int time_format(lua_State *L) {
     struct tm t;
     gmtime_r(&whole, &t);
     char text[96];
-    snprintf(text, sizeof text, "%04d-%02d-%02dT%02d:%02d:%02d.%06d", t.tm_year + 1900, t.tm_mon + 1, t.tm_mday,
-             t.tm_hour, t.tm_min, t.tm_sec, (int)fmin(round((seconds - (double)whole) * 1e6), 999999));
+    snprintf(text, sizeof text, "%04d-%02d-%02dT%02d:%02d:%02d.%06d", t.tm_year + 1900, t.tm_mon + 1,
+             t.tm_mday, t.tm_hour, t.tm_min, t.tm_sec,
+             (int)fmin(round((seconds - (double)whole) * 1e6), 999999));
     text[strlen("0000-00-00T00:00:00") + (digits ? 1 + digits : 0)] = '\0';
     lua_pushfstring(L, "%sZ", text);
     return 1;
 }
 
 void kf_open_time(lua_State *L) {
-    static const luaL_Reg functions[] = {{"now", time_now}, {"parse", time_parse}, {"format", time_format}, {0}};
+    static const luaL_Reg functions[] = {
+        {"now", time_now}, {"parse", time_parse}, {"format", time_format}, {0}};
     kf_set_library(L, "time", functions);
     lua_pushcfunction(L, duration);
     lua_setfield(L, -2, "duration");

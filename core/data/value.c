@@ -74,7 +74,8 @@ lua_Integer kf_push_sorted_keys(lua_State *L, int index) {
         return -1;
     }
     key *keys = lua_newuserdatauv(L, count * sizeof *keys, 0);
-    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), i++) keys[i].text = lua_tolstring(L, -2, &keys[i].size);
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), i++)
+        keys[i].text = lua_tolstring(L, -2, &keys[i].size);
     qsort(keys, count, sizeof *keys, compare_keys);
     lua_createtable(L, (int)count, 0);
     for (i = 0; i < count; i++) {

@@ -1,7 +1,8 @@
 /* JSON's values as Lua values.
  *
  * null is the NULL light userdata, as in lua-cjson. A metatable marks a table as a list, or an empty one as
- * an object. An unmarked table is a list if it has an element 1; an empty one is "bare", and may be either. */
+ * an object. An unmarked table is a list if it has an element 1; an empty one is "bare", and may be either.
+ */
 #ifndef KF_DATA_VALUE_H
 #define KF_DATA_VALUE_H
 

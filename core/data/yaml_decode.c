@@ -55,7 +55,8 @@ static void refuse_syntax(lua_State *L, const yaml_parser_t *parser) {
         problem = lua_pushfstring(L, "%s %s%s", problem, parser->context,
                                   *parser->buffer.pointer == '\t' ? " (a tab cannot indent)" : "");
         if (parser->context_mark.line != line)
-            problem = lua_pushfstring(L, "%s from line %I", problem, (lua_Integer)parser->context_mark.line + 1);
+            problem =
+                lua_pushfstring(L, "%s from line %I", problem, (lua_Integer)parser->context_mark.line + 1);
     }
     refuse_at(L, line, problem);
 }
@@ -99,14 +100,17 @@ static void read_alias(lua_State *L, reader *r) {
     const char *name = (const char *)r->event.data.alias.anchor;
     int type = lua_getfield(L, ANCHORS, name);
     if (type != LUA_TTABLE)
-        refuse(L, r, lua_pushfstring(L, type == LUA_TNIL ? "unknown anchor '%s'" : "anchor '%s' contains itself", name));
+        refuse(L, r,
+               lua_pushfstring(L, type == LUA_TNIL ? "unknown anchor '%s'" : "anchor '%s' contains itself",
+                               name));
     for (int i = 1; i <= 3; i++) lua_rawgeti(L, -i, i);
     cost size = {lua_tointeger(L, -2), lua_tointeger(L, -1)};
     r->total.nodes += size.nodes, r->total.bytes += size.bytes;
     r->aliased.nodes += size.nodes, r->aliased.bytes += size.bytes;
     if (r->aliased.nodes > MAX_ALIAS_NODES || r->aliased.bytes > MAX_ALIAS_BYTES)
-        refuse(L, r, lua_pushfstring(L, "aliases expand to more than %d values or %d MiB", MAX_ALIAS_NODES,
-                                     MAX_ALIAS_BYTES >> 20));
+        refuse(L, r,
+               lua_pushfstring(L, "aliases expand to more than %d values or %d MiB", MAX_ALIAS_NODES,
+                               MAX_ALIAS_BYTES >> 20));
     kf_push_copy(L, -3);
     lua_replace(L, -5);
     lua_pop(L, 3);
@@ -237,7 +241,8 @@ static void read_node(lua_State *L, reader *r, int depth) {
 /* core.yaml_documents(text, [lines]) -> the documents that are not empty */
 static int yaml_documents(lua_State *L) {
     size_t size;
-    if (lua_type(L, TEXT) != LUA_TSTRING) kf_raise_usage(L, "yaml.decode needs text, not %s", luaL_typename(L, TEXT));
+    if (lua_type(L, TEXT) != LUA_TSTRING)
+        kf_raise_usage(L, "yaml.decode needs text, not %s", luaL_typename(L, TEXT));
     const char *text = lua_tolstring(L, TEXT, &size);
     lua_settop(L, LINES);
     if (strncmp(text, "\xFF\xFE", 2) != 0 && strncmp(text, "\xFE\xFF", 2) != 0) {

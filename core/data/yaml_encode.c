@@ -37,7 +37,8 @@ static void emit(lua_State *L, writer *w, int made) {
 
 static void write_scalar(lua_State *L, writer *w, const char *text, size_t size, yaml_scalar_style_t style) {
     if (size > INT_MAX) kf_raise(L, "Invalid", "the text is too long for YAML");
-    emit(L, w, yaml_scalar_event_initialize(&w->event, NULL, NULL, (yaml_char_t *)text, (int)size, 1, 1, style));
+    emit(L, w,
+         yaml_scalar_event_initialize(&w->event, NULL, NULL, (yaml_char_t *)text, (int)size, 1, 1, style));
 }
 
 /* Other readers of YAML 1.1 take these for times, sexagesimals or merges. */
@@ -93,7 +94,8 @@ static void write_value(lua_State *L, writer *w, int depth) {
     case LUA_TSTRING: write_string(L, w); break;
     case LUA_TBOOLEAN: word = lua_toboolean(L, -1) ? "true" : "false"; break;
     case LUA_TNUMBER:
-        if (!isfinite(lua_tonumber(L, -1))) kf_raise(L, "Invalid", "a manifest cannot hold NaN or an infinity");
+        if (!isfinite(lua_tonumber(L, -1)))
+            kf_raise(L, "Invalid", "a manifest cannot hold NaN or an infinity");
         kf_format_number(L, -1, digits);
         word = digits;
         break;
@@ -102,7 +104,8 @@ static void write_value(lua_State *L, writer *w, int depth) {
         kf_shape_of(L, -1) == KF_LIST ? write_list(L, w, depth + 1) : write_object(L, w, depth + 1);
         break;
     default:
-        if (!lua_isnil(L, -1) && !kf_is_null(L, -1)) kf_raise(L, "Invalid", "YAML cannot hold a %s", luaL_typename(L, -1));
+        if (!lua_isnil(L, -1) && !kf_is_null(L, -1))
+            kf_raise(L, "Invalid", "YAML cannot hold a %s", luaL_typename(L, -1));
         word = "null";
     }
     if (word) write_scalar(L, w, word, strlen(word), YAML_PLAIN_SCALAR_STYLE);

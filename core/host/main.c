@@ -36,7 +36,8 @@ static void catch_signals(void) {
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, hangup;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
     /* Unlike SIG_IGN, a handler is not inherited by what a script executes. */
     action.sa_handler = ignore;
     sigaction(SIGPIPE, &action, NULL);
@@ -69,7 +70,8 @@ int main(int argc, char **argv) {
     (void)argc;
     pthread_t relay;
     kflua *runtime = kflua_new();
-    if (!runtime || sem_init(&signalled, 0, 0) != 0 || pthread_create(&relay, NULL, relay_signals, runtime) != 0) {
+    if (!runtime || sem_init(&signalled, 0, 0) != 0 ||
+        pthread_create(&relay, NULL, relay_signals, runtime) != 0) {
         fputs("kflua: not enough memory or descriptors to start\n", stderr);
         return KFLUA_FAILED;
     }

@@ -2,8 +2,10 @@
 #include "data/digest.h"
 #include "data/error.h"
 #include "data/json.h"
+#include "data/lines.h"
 #include "data/number.h"
 #include "data/options.h"
+#include "data/regex.h"
 #include "data/text.h"
 #include "data/units.h"
 #include "data/value.h"
@@ -14,10 +16,9 @@
 #include "kube/kube.h"
 #include "local/local.h"
 #include "loop/descriptor.h"
-#include "wait/wait.h"
-#include "data/lines.h"
 #include "loop/loop.h"
 #include "patch/patch.h"
+#include "wait/wait.h"
 
 #include <lauxlib.h>
 #include <string.h>
@@ -95,6 +96,7 @@ int luaopen_kflua_core(lua_State *L) {
     kf_open_apply(L);
     kf_open_diff(L);
     kf_open_lines(L);
+    kf_open_regex(L);
     kf_open_descriptor(L);
     kf_open_session(L);
     kf_open_transfer(L);

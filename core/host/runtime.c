@@ -135,7 +135,9 @@ static int start(kflua *k, const char *path, const char *source, const char *nam
 
 int kflua_start_file(kflua *k, const char *path) { return start(k, path, NULL, NULL); }
 
-int kflua_start_string(kflua *k, const char *source, const char *name) { return start(k, NULL, source, name); }
+int kflua_start_string(kflua *k, const char *source, const char *name) {
+    return start(k, NULL, source, name);
+}
 
 static int advance(lua_State *L) {
     kflua *k = runtime_of(L);

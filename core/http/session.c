@@ -44,12 +44,14 @@ static int watch_socket(CURL *easy, curl_socket_t fd, int what, void *data, void
     }
     if (!socket) {
         socket = malloc(sizeof *socket);
-        if (!socket || uv_poll_init_socket(session->timer->loop, &socket->poll, fd) != 0) return free(socket), -1;
+        if (!socket || uv_poll_init_socket(session->timer->loop, &socket->poll, fd) != 0)
+            return free(socket), -1;
         socket->session = session, socket->fd = fd;
         kf_link_append(&session->sockets, &socket->link);
         curl_multi_assign(session->multi, fd, socket);
     }
-    uv_poll_start(&socket->poll, (what & CURL_POLL_IN ? UV_READABLE : 0) | (what & CURL_POLL_OUT ? UV_WRITABLE : 0),
+    uv_poll_start(&socket->poll,
+                  (what & CURL_POLL_IN ? UV_READABLE : 0) | (what & CURL_POLL_OUT ? UV_WRITABLE : 0),
                   on_ready);
     return 0;
 }
@@ -69,7 +71,8 @@ static int session_close(lua_State *L) {
     kf_transfers_abort(session);
     curl_multi_cleanup(session->multi);
     curl_easy_cleanup(session->model);
-    while (!kf_link_empty(&session->sockets)) forget_socket(KF_CONTAINER(session->sockets.next, watched_socket, link));
+    while (!kf_link_empty(&session->sockets))
+        forget_socket(KF_CONTAINER(session->sockets.next, watched_socket, link));
     kf_close_and_free(session->timer);
     curl_global_cleanup();
     *session = (kf_session){0};
@@ -141,7 +144,8 @@ static int session_new(lua_State *L) {
     if (!(session->timer = malloc(sizeof *session->timer))) check(L, CURLE_OUT_OF_MEMORY);
     uv_timer_init(kf_uv(L), session->timer);
     session->timer->data = session;
-    if (!(session->multi = curl_multi_init()) || !(session->model = curl_easy_init())) check(L, CURLE_OUT_OF_MEMORY);
+    if (!(session->multi = curl_multi_init()) || !(session->model = curl_easy_init()))
+        check(L, CURLE_OUT_OF_MEMORY);
     curl_multi_setopt(session->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
     curl_multi_setopt(session->multi, CURLMOPT_SOCKETDATA, session);
     curl_multi_setopt(session->multi, CURLMOPT_TIMERFUNCTION, set_timeout);

@@ -60,7 +60,8 @@ static bool append(bytes *b, const char *data, size_t size) {
 static size_t on_body(char *data, size_t one, size_t size, void *self) {
     (void)one;
     transfer *t = self;
-    if (t->is_stream && unread(&t->body) - t->scanned >= READ_AHEAD) return t->paused = true, CURL_WRITEFUNC_PAUSE;
+    if (t->is_stream && unread(&t->body) - t->scanned >= READ_AHEAD)
+        return t->paused = true, CURL_WRITEFUNC_PAUSE;
     t->too_large = unread(&t->body) + size > (t->is_stream ? MAX_LINE : MAX_REPLY);
     if (t->too_large || !append(&t->body, data, size)) return 0;
     if (t->is_stream) kf_notify(&t->changed);
@@ -79,7 +80,8 @@ static size_t on_header(char *line, size_t one, size_t size, void *self) {
 }
 
 /* libcurl would quietly send a request again when a reused connection closes, though it may have arrived. */
-static int on_send(void *self, char *remote_ip, char *local_ip, int remote_port, int local_port) { /* NOLINT */
+static int on_send(void *self, char *remote_ip, char *local_ip, int remote_port,
+                   int local_port) { /* NOLINT */
     (void)remote_ip, (void)local_ip, (void)remote_port, (void)local_port;
     transfer *t = self;
     return ++t->sends > 1 && !t->repeatable ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
@@ -126,7 +128,8 @@ static int transfer_close(lua_State *L) {
 static void add_line(lua_State *L, struct curl_slist **list) {
     size_t size;
     const char *line = luaL_checklstring(L, -1, &size);
-    if (strcspn(line, "\r\n") != size) kf_raise(L, "Invalid", "an HTTP header cannot hold a line break or a NUL");
+    if (strcspn(line, "\r\n") != size)
+        kf_raise(L, "Invalid", "an HTTP header cannot hold a line break or a NUL");
     struct curl_slist *longer = curl_slist_append(*list, line);
     if (!longer) luaL_error(L, "not enough memory");
     *list = longer;
@@ -203,8 +206,9 @@ static const char *failure_kind(CURLcode code) {
 static int push_failure(lua_State *L, const transfer *t) {
     lua_pushnil(L);
     if (t->too_large) {
-        kf_push_error(L, "Limit", t->is_stream ? "a line of the reply is longer than %d MiB"
-                                               : "the reply is larger than %d MiB",
+        kf_push_error(L, "Limit",
+                      t->is_stream ? "a line of the reply is longer than %d MiB"
+                                   : "the reply is larger than %d MiB",
                       (t->is_stream ? MAX_LINE : MAX_REPLY) >> 20);
     } else {
         kf_push_error(L, failure_kind(t->code), "%s",
@@ -289,7 +293,8 @@ static int transfer_read_json(lua_State *L) {
 /* transfer:json(lean) -> the whole reply, decoded */
 static int transfer_json(lua_State *L) {
     transfer *t = check_transfer(L);
-    kf_json_decode(L, t->body.data ? t->body.data + t->body.start : "", unread(&t->body), lua_toboolean(L, 2));
+    kf_json_decode(L, t->body.data ? t->body.data + t->body.start : "", unread(&t->body),
+                   lua_toboolean(L, 2));
     return 1;
 }
 
@@ -313,8 +318,12 @@ static int transfer_headers(lua_State *L) {
 
 void kf_open_transfer(lua_State *L) {
     static const luaL_Reg methods[] = {
-        {"status", transfer_status}, {"read", transfer_read},       {"read_json", transfer_read_json},
-        {"json", transfer_json},     {"headers", transfer_headers}, {"close", transfer_close},
+        {"status", transfer_status},
+        {"read", transfer_read},
+        {"read_json", transfer_read_json},
+        {"json", transfer_json},
+        {"headers", transfer_headers},
+        {"close", transfer_close},
         {0},
     };
     kf_new_class(L, TRANSFER_TYPE, methods, transfer_close);

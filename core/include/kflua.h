@@ -52,7 +52,8 @@ KFLUA_API int kflua_run_file(kflua *runtime, const char *path);
 KFLUA_API int kflua_run_string(kflua *runtime, const char *source, const char *name);
 
 /* These suit a host with its own loop. They return KFLUA_OK if the run has begun. Then call kflua_step
- * whenever kflua_fd is readable or kflua_timeout_ms (-1 for never) has passed, while it gives KFLUA_PENDING. */
+ * whenever kflua_fd is readable or kflua_timeout_ms (-1 for never) has passed, while it gives KFLUA_PENDING.
+ */
 KFLUA_API int kflua_start_file(kflua *runtime, const char *path);
 KFLUA_API int kflua_start_string(kflua *runtime, const char *source, const char *name);
 KFLUA_API int kflua_fd(kflua *runtime);

@@ -41,7 +41,8 @@ static void change(lua_State *L, const char *type, int key, int object) {
     lua_call(L, 3, 0);
 }
 
-/* Takes in the object on top of the stack, and pushes its key. A namesake with another uid is a new object. */
+/* Takes in the object on top of the stack, and pushes its key. A namesake with another uid is a new object.
+ */
 static void see(lua_State *L, bool deleted) {
     int object = lua_gettop(L), key = object + 1, old = object + 2;
     push_key(L, object);

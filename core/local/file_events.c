@@ -48,7 +48,8 @@ static int watcher_close(lua_State *L) {
 }
 
 void kf_open_file_events(lua_State *L) {
-    static const luaL_Reg methods[] = {{"close", watcher_close}, {0}}, functions[] = {{"watch", watcher_new}, {0}};
+    static const luaL_Reg methods[] = {{"close", watcher_close}, {0}},
+                          functions[] = {{"watch", watcher_new}, {0}};
     kf_new_class(L, WATCHER_TYPE, methods, watcher_close);
     kf_set_library(L, "fs", functions);
 }

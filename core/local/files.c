@@ -52,7 +52,8 @@ static int fs_read(lua_State *L) {
     struct stat about;
     int fd = open_file(L, path, O_RDONLY, 0);
     if (fd < 0) return absent_or_raise(L, "read", path);
-    if (fstat(fd, &about) != 0 || (offset > 0 && lseek(fd, offset, SEEK_SET) < 0)) return kf_raise_errno(L, "read", path);
+    if (fstat(fd, &about) != 0 || (offset > 0 && lseek(fd, offset, SEEK_SET) < 0))
+        return kf_raise_errno(L, "read", path);
     bool is_sized = S_ISREG(about.st_mode) && about.st_size > 0;
     size_t expected = about.st_size > offset ? (size_t)(about.st_size - offset) : 0;
     if (is_sized && expected < left) left = expected;
@@ -186,9 +187,17 @@ static int fs_real_path(lua_State *L) {
 void kf_open_files(lua_State *L) {
     static const luaL_Reg none[] = {{0}};
     static const luaL_Reg functions[] = {
-        {"read", fs_read},     {"write", fs_write},   {"append", fs_append},           {"sync", fs_sync},
-        {"rename", fs_rename}, {"remove", fs_remove}, {"make_folder", fs_make_folder}, {"list", fs_list},
-        {"stat", fs_stat},     {"real_path", fs_real_path}, {0},
+        {"read", fs_read},
+        {"write", fs_write},
+        {"append", fs_append},
+        {"sync", fs_sync},
+        {"rename", fs_rename},
+        {"remove", fs_remove},
+        {"make_folder", fs_make_folder},
+        {"list", fs_list},
+        {"stat", fs_stat},
+        {"real_path", fs_real_path},
+        {0},
     };
     kf_new_class(L, FILE_TYPE, none, file_close);
     kf_new_class(L, LISTING_TYPE, none, listing_close);

@@ -56,7 +56,8 @@ void kf_kill_children(void) {
 bool kf_pid_space(char *text, size_t size) {
     char boot[40];
     struct stat space;
-    if (!read_small("/proc/sys/kernel/random/boot_id", boot, sizeof boot) || stat("/proc/self/ns/pid", &space) != 0)
+    if (!read_small("/proc/sys/kernel/random/boot_id", boot, sizeof boot) ||
+        stat("/proc/self/ns/pid", &space) != 0)
         return false;
     snprintf(text, size, "%.36s/%llu", boot, (unsigned long long)space.st_ino);
     return true;

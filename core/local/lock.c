@@ -9,7 +9,9 @@
 
 #define LOCK_TYPE "kflua.lock"
 
-int kf_check_lock(lua_State *L, int index) { return ((kf_descriptor *)luaL_checkudata(L, index, LOCK_TYPE))->fd; }
+int kf_check_lock(lua_State *L, int index) {
+    return ((kf_descriptor *)luaL_checkudata(L, index, LOCK_TYPE))->fd;
+}
 
 /* fs.lock(path) -> a lock, not yet taken */
 static int lock_new(lua_State *L) {
@@ -38,7 +40,8 @@ static int lock_close(lua_State *L) {
 }
 
 void kf_open_lock(lua_State *L) {
-    static const luaL_Reg methods[] = {{"try", lock_try}, {"release", lock_release}, {"close", lock_close}, {0}};
+    static const luaL_Reg methods[] = {
+        {"try", lock_try}, {"release", lock_release}, {"close", lock_close}, {0}};
     static const luaL_Reg functions[] = {{"lock", lock_new}, {0}};
     kf_new_class(L, LOCK_TYPE, methods, lock_close);
     kf_set_library(L, "fs", functions);

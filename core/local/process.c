@@ -52,7 +52,8 @@ static int process_close(lua_State *L) {
 static char *text_at(lua_State *L, int index) {
     size_t size;
     const char *text = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
-    if (!text || strlen(text) != size) kf_raise(L, "Invalid", "arguments and variables must be text without a NUL");
+    if (!text || strlen(text) != size)
+        kf_raise(L, "Invalid", "arguments and variables must be text without a NUL");
     return (char *)text;
 }
 
@@ -108,15 +109,18 @@ static int start(lua_State *L, int lock, bool keeps_input) {
     lua_setiuservalue(L, -3, 1);
 
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return kf_raise_errno(L, "start", *command);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return kf_raise_errno(L, "start", *command);
     p->socket->fd = ends[0];
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     /* The lock is moved clear first, as it might have the channel's number. */
     int spare = p->supervised ? fcntl(lock, F_DUPFD_CLOEXEC, SUPERVISOR_LOCK + 1) : -1;
     int problem = posix_spawn_file_actions_adddup2(&actions, ends[1], p->supervised ? SUPERVISOR_CHANNEL : 1);
-    if (p->supervised && !problem) problem = posix_spawn_file_actions_adddup2(&actions, spare, SUPERVISOR_LOCK);
-    if (!keeps_input && !problem) problem = posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
+    if (p->supervised && !problem)
+        problem = posix_spawn_file_actions_adddup2(&actions, spare, SUPERVISOR_LOCK);
+    if (!keeps_input && !problem)
+        problem = posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
     if (!problem) problem = spawn(p, &actions, command, environment);
     posix_spawn_file_actions_destroy(&actions);
     if (spare >= 0) close(spare);

@@ -20,7 +20,8 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
     kf_notify(poll->data);
 }
 
-void kf_descriptor_await(lua_State *L, kf_descriptor *descriptor, int events, lua_KContext ctx, lua_KFunction k) {
+void kf_descriptor_await(lua_State *L, kf_descriptor *descriptor, int events, lua_KContext ctx,
+                         lua_KFunction k) {
     if (!descriptor->poll) {
         uv_poll_t *poll = malloc(sizeof *poll);
         int status = poll ? uv_poll_init(kf_uv(L), poll, descriptor->fd) : UV_ENOMEM;
@@ -50,7 +51,8 @@ static int read_k(lua_State *L, int status, lua_KContext ctx) {
     kf_descriptor *socket = check_socket(L);
     char data[4096];
     ssize_t size;
-    while ((size = recv(socket->fd, data, sizeof data, MSG_DONTWAIT)) < 0 && (errno == EAGAIN || errno == EINTR))
+    while ((size = recv(socket->fd, data, sizeof data, MSG_DONTWAIT)) < 0 &&
+           (errno == EAGAIN || errno == EINTR))
         kf_descriptor_await(L, socket, UV_READABLE, ctx, read_k);
     if (size <= 0) return 0;
     lua_pushlstring(L, data, (size_t)size);
@@ -89,6 +91,7 @@ static int socket_close(lua_State *L) {
 }
 
 void kf_open_descriptor(lua_State *L) {
-    static const luaL_Reg methods[] = {{"read", socket_read}, {"write", socket_write}, {"close", socket_close}, {0}};
+    static const luaL_Reg methods[] = {
+        {"read", socket_read}, {"write", socket_write}, {"close", socket_close}, {0}};
     kf_new_class(L, KF_SOCKET_TYPE, methods, socket_close);
 }

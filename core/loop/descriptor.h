@@ -16,7 +16,8 @@ typedef struct kf_descriptor {
 kf_descriptor *kf_descriptor_new(lua_State *L, const char *type);
 
 /* kf_await for UV_READABLE or UV_WRITABLE. */
-void kf_descriptor_await(lua_State *L, kf_descriptor *descriptor, int events, lua_KContext ctx, lua_KFunction k);
+void kf_descriptor_await(lua_State *L, kf_descriptor *descriptor, int events, lua_KContext ctx,
+                         lua_KFunction k);
 
 void kf_descriptor_close(kf_descriptor *descriptor);
 

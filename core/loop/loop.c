@@ -257,7 +257,8 @@ void kf_await(lua_State *L, kf_signal *signal, double deadline, lua_KContext ctx
     await(L, signal, deadline, ctx, k, true);
 }
 
-void kf_await_regardless(lua_State *L, kf_signal *signal, double deadline, lua_KContext ctx, lua_KFunction k) {
+void kf_await_regardless(lua_State *L, kf_signal *signal, double deadline, lua_KContext ctx,
+                         lua_KFunction k) {
     await(L, signal, deadline, ctx, k, false);
 }
 
@@ -282,7 +283,8 @@ void kf_open_loop(lua_State *L) {
     lua_setfield(L, LUA_REGISTRYINDEX, LOOP_KEY);
 
     int status = uv_loop_init(&loop->uv);
-    if (status == 0 && (status = uv_async_init(&loop->uv, &loop->wakeup, NULL)) != 0) uv_loop_close(&loop->uv);
+    if (status == 0 && (status = uv_async_init(&loop->uv, &loop->wakeup, NULL)) != 0)
+        uv_loop_close(&loop->uv);
     if (status != 0) luaL_error(L, "cannot make an event loop: %s", uv_strerror(status));
     uv_unref((uv_handle_t *)&loop->wakeup);
     pthread_mutex_init(&loop->lock, NULL);

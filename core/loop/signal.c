@@ -57,7 +57,8 @@ static int signal_notify(lua_State *L) {
 
 void kf_open_signal(lua_State *L) {
     static const luaL_Reg methods[] = {{"wait", signal_wait}, {"notify", signal_notify}, {0}};
-    static const luaL_Reg functions[] = {{"now", core_now}, {"sleep", core_sleep}, {"signal", core_signal}, {0}};
+    static const luaL_Reg functions[] = {
+        {"now", core_now}, {"sleep", core_sleep}, {"signal", core_signal}, {0}};
     kf_new_class(L, SIGNAL_TYPE, methods, NULL);
     luaL_setfuncs(L, functions, 0);
 }

@@ -271,8 +271,7 @@ static int push_outcome(lua_State *L, kf_task *task) {
 static int shield_k(lua_State *L, int status, lua_KContext ctx) {
     (void)status;
     kf_task *shield = lua_touserdata(L, 1);
-    while (!shield->done)
-        kf_await_regardless(L, &shield->ended, kf_check_grace(L, shield), ctx, shield_k);
+    while (!shield->done) kf_await_regardless(L, &shield->ended, kf_check_grace(L, shield), ctx, shield_k);
     int count = push_outcome(L, shield);
     return shield->failed ? lua_error(L) : count;
 }
@@ -390,8 +389,12 @@ void kf_open_task(lua_State *L) {
         {"cancel", task_cancel}, {"context", task_context}, {0},
     };
     static const luaL_Reg functions[] = {
-        {"spawn", core_spawn},         {"shield", core_shield},   {"defer", core_defer},
-        {"cancelled", core_cancelled}, {"context", core_context}, {"set_context", core_set_context},
+        {"spawn", core_spawn},
+        {"shield", core_shield},
+        {"defer", core_defer},
+        {"cancelled", core_cancelled},
+        {"context", core_context},
+        {"set_context", core_set_context},
         {0},
     };
     kf_new_class(L, TASK_TYPE, methods, task_gc);

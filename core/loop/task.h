@@ -11,7 +11,15 @@
 typedef enum kf_role { KF_CHILD, KF_STEP, KF_SCOPE, KF_DAEMON, KF_SHIELD } kf_role;
 
 /* The user values of a task. */
-enum { KF_THREAD = 1, KF_CONTEXT, KF_OUTCOME, KF_REASON, KF_DEFERRED, KF_FAILURES, KF_TASK_VALUES = KF_FAILURES };
+enum {
+    KF_THREAD = 1,
+    KF_CONTEXT,
+    KF_OUTCOME,
+    KF_REASON,
+    KF_DEFERRED,
+    KF_FAILURES,
+    KF_TASK_VALUES = KF_FAILURES
+};
 
 /* A userdata, which the registry holds under its own address until it is done. */
 typedef struct kf_task {

@@ -65,7 +65,8 @@ static void take(lua_State *L, int slot) {
     if (!push_place(L, slot)) refuse(L, "the whole document cannot be removed");
     bool is_list = lua_isinteger(L, -1);
     if (is_list) {
-        for (lua_Integer i = lua_tointeger(L, -1), length = (lua_Integer)lua_rawlen(L, parent); i <= length; i++) {
+        for (lua_Integer i = lua_tointeger(L, -1), length = (lua_Integer)lua_rawlen(L, parent); i <= length;
+             i++) {
             lua_rawgeti(L, parent, i + 1);
             lua_rawseti(L, parent, i);
         }
@@ -127,7 +128,8 @@ static int patch_apply(lua_State *L) {
     lua_replace(L, DOC);
     for (lua_Integer i = 1; i <= count; i++, lua_settop(L, PATCH)) {
         lua_pushinteger(L, i);
-        if (lua_rawgeti(L, PATCH, i) != LUA_TTABLE) return kf_raise(L, "Invalid", "patch operation %I is not a table", i);
+        if (lua_rawgeti(L, PATCH, i) != LUA_TTABLE)
+            return kf_raise(L, "Invalid", "patch operation %I is not a table", i);
         for (size_t m = 0; m < sizeof members / sizeof *members; m++) lua_getfield(L, OPERATION, members[m]);
         operate(L);
     }

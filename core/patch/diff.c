@@ -24,7 +24,8 @@ static void add_token(lua_State *L, kf_buffer *path) {
     const char *key = lua_tolstring(L, -1, &size);
     kf_buffer_add_char(path, '/');
     for (const char *c = key; c < key + size; c++)
-        *c == '~' || *c == '/' ? kf_buffer_add(path, *c == '~' ? "~0" : "~1", 2) : kf_buffer_add_char(path, *c);
+        *c == '~' || *c == '/' ? kf_buffer_add(path, *c == '~' ? "~0" : "~1", 2)
+                               : kf_buffer_add_char(path, *c);
     lua_pop(L, 1);
 }
 

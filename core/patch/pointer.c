@@ -62,7 +62,8 @@ static int patch_get(lua_State *L) {
     kf_pointer pointer;
     lua_settop(L, 2);
     if (!kf_pointer_init(L, 2, &pointer))
-        return kf_raise(L, "Invalid", "'%s' is not a JSON Pointer, such as /spec/items/0", luaL_tolstring(L, 2, NULL));
+        return kf_raise(L, "Invalid", "'%s' is not a JSON Pointer, such as /spec/items/0",
+                        luaL_tolstring(L, 2, NULL));
     lua_pushvalue(L, 1);
     kf_pointer_follow(L, &pointer, false);
     return 1;

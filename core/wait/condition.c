@@ -29,7 +29,8 @@ static int condition(lua_State *L) {
     bool must_be_current = lua_toboolean(L, 4);
     if (lua_getfield(L, 1, "status") == LUA_TTABLE && lua_getfield(L, -1, "conditions") == LUA_TTABLE)
         for (lua_Integer i = 1; lua_rawgeti(L, -1, i) == LUA_TTABLE; i++, lua_pop(L, 1))
-            if (field_is(L, "type", type) && field_is(L, "status", status) && !(must_be_current && is_stale(L)))
+            if (field_is(L, "type", type) && field_is(L, "status", status) &&
+                !(must_be_current && is_stale(L)))
                 return 1;
     lua_pushnil(L);
     return 1;

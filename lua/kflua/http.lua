@@ -10,7 +10,10 @@ local http = {}
 local token = check.rule("one word", function(word) return type(word) == "string" and word:find("^[%w_.-]+$") end)
 
 local SCHEMA = {
-  url = check.rule("an http or https URL", function(url) return type(url) == "string" and url:find("^https?://[^%s%c]+$") end),
+  url = check.rule(
+    "an http or https URL",
+    function(url) return type(url) == "string" and url:find("^https?://[^%s%c]+$") end
+  ),
   method = token,
   headers = check.map(check.word, token),
   body = check.rule("text", function(body) return type(body) == "string" end),
@@ -47,10 +50,16 @@ function http.request(given)
     lines[#lines + 1] = value == "" and name .. ";" or ("%s: %s"):format(name, value)
   end
   local session <close> = core.http_session { compress = true, ca = options.ca_file and files.read(options.ca_file) }
-  local transfer <close> = session:start((options.method or body and "POST" or "GET"):upper(), options.url, lines, body, options.timeout or 30)
+  local transfer <close> =
+    session:start((options.method or body and "POST" or "GET"):upper(), options.url, lines, body, options.timeout or 30)
   local status, err = transfer:status()
   if not status then
-    error(core.error(err.kind, ("cannot reach %s: %s"):format(options.url:match("//([^/?#]*)"):gsub(".*@", ""), err.message)))
+    error(
+      core.error(
+        err.kind,
+        ("cannot reach %s: %s"):format(options.url:match("//([^/?#]*)"):gsub(".*@", ""), err.message)
+      )
+    )
   end
   local reply = { status = status, headers = {}, body = transfer:read() or "" }
   for _, line in ipairs(transfer:headers() or {}) do

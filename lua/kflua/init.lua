@@ -92,7 +92,9 @@ local function session() return require("kflua.session").current() end
 ---@return kflua.Client
 function kf.client(options)
   local check = require "kflua.base.check"
-  return session():client(check.options("kf.client", options, { kubeconfig = check.text, context = check.text, namespace = check.text }))
+  return session():client(
+    check.options("kf.client", options, { kubeconfig = check.text, context = check.text, namespace = check.text })
+  )
 end
 
 --- Declares the script's parameters, each with its default or as `{ default, help, type }`, and gives their values.
@@ -109,7 +111,10 @@ function kf.run_id() return run("kf.run_id"):open().id end
 ---@return any ...
 function kf.once(name, fn)
   local check = require "kflua.base.check"
-  return run("kf.once"):do_once(check.argument("kf.once: the name", name, check.text), check.argument("kf.once", fn, check.callable))
+  return run("kf.once"):do_once(
+    check.argument("kf.once: the name", name, check.text),
+    check.argument("kf.once", fn, check.callable)
+  )
 end
 
 --- The value of a setting, by the name of its long flag.
@@ -117,7 +122,9 @@ end
 ---@return any
 function kf.setting(name)
   local problem = require("kflua.settings").put({}, name, nil)
-  if problem or name == "policies" or name == "cleanup" then core.misuse("kf.setting: " .. (problem or name .. " is not one value")) end
+  if problem or name == "policies" or name == "cleanup" then
+    core.misuse("kf.setting: " .. (problem or name .. " is not one value"))
+  end
   if name == "local" then return session().settings.backend == "local" end
   return core.copy(session().settings[name:gsub("-", "_")])
 end

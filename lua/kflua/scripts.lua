@@ -21,8 +21,14 @@ local text, callable = check.text, check.callable
 
 --- What a script in each folder returns: the fields that it must have, and those that it may.
 local CONTRACTS = {
-  commands = { { summary = text, run = callable }, { arguments = callable, example = text, aliases = check.list(text) } },
-  kinds = { { api_version = text, kind = text, state = callable, pod_selector = callable }, { is_lead = callable, check = callable } },
+  commands = {
+    { summary = text, run = callable },
+    { arguments = callable, example = text, aliases = check.list(text) },
+  },
+  kinds = {
+    { api_version = text, kind = text, state = callable, pod_selector = callable },
+    { is_lead = callable, check = callable },
+  },
   lifecycle = { { decide = callable }, {} },
   cleanup = { { kinds = check.list(text), decide = callable }, { settings = check.map(text) } },
   policies = { {}, { mutate = callable, validate = callable, settings = check.map(text), name = text } },
@@ -56,7 +62,9 @@ function Scripts:list(folder)
     stock[#stock + 1] = { name = path:match("([^/]*)%.lua$"), path = path, stock = true }
   end
   for root in (os.getenv("KFLUA_PATH") or ""):gmatch("[^:]+") do
-    if core.fs.stat(root) ~= "folder" then error(core.error("Invalid", ("KFLUA_PATH: %s is not a folder"):format(root))) end
+    if core.fs.stat(root) ~= "folder" then
+      error(core.error("Invalid", ("KFLUA_PATH: %s is not a folder"):format(root)))
+    end
     for _, script in ipairs(Scripts.in_folder(root .. "/" .. folder)) do
       local replaced = tables.named(stock, script.name)
       if replaced and not replaced.users then
@@ -92,8 +100,12 @@ function Scripts.verify(folder, value, source)
   for field in tables.sorted(required) do
     problem = problem or value[field] == nil and "it has no " .. field or nil
   end
-  if folder == "policies" and not problem and not (value.mutate or value.validate) then problem = "it has neither mutate nor validate" end
-  if problem then error(core.error("Invalid", ("%s does not return what a script in %s/ must: %s"):format(source, folder, problem))) end
+  if folder == "policies" and not problem and not (value.mutate or value.validate) then
+    problem = "it has neither mutate nor validate"
+  end
+  if problem then
+    error(core.error("Invalid", ("%s does not return what a script in %s/ must: %s"):format(source, folder, problem)))
+  end
   return value
 end
 
@@ -136,7 +148,9 @@ local SETTING_TYPES = {
 function Scripts.settings_for(declared, entry)
   if not declared then return entry.settings end
   local checked = {}
-  local function refuse(key, problem) error(core.error("Invalid", ("%s: %s: %s"):format(entry.where(key), entry.name, problem))) end
+  local function refuse(key, problem)
+    error(core.error("Invalid", ("%s: %s: %s"):format(entry.where(key), entry.name, problem)))
+  end
   for key, value in pairs(entry.settings) do
     if not declared[key] then refuse(key, ("unknown setting '%s'%s"):format(key, check.suggest(key, declared))) end
     local normal, problem = (SETTING_TYPES[declared[key]:match("%a*")] or check.any)(value)
@@ -159,7 +173,12 @@ function Scripts:configured(folder, entry)
   end
   local noun = folder == "policies" and "policy" or "cleanup rule"
   return known[entry.name]
-    or error(core.error("Invalid", ("%s: unknown %s '%s'%s"):format(entry.where(), noun, entry.name, check.suggest(entry.name, known))))
+    or error(
+      core.error(
+        "Invalid",
+        ("%s: unknown %s '%s'%s"):format(entry.where(), noun, entry.name, check.suggest(entry.name, known))
+      )
+    )
 end
 
 ---@class kflua.KindScript

@@ -62,7 +62,9 @@ function Session:open(chosen)
     error(core.error("Forbidden", "the sandbox has no local backend"))
   else
     backend = require("kflua.local").open(chosen, self.log)
-    if not chosen.backend and not chosen.dry_run then self.log:write("info", "no cluster is configured, so this is the local backend") end
+    if not chosen.backend and not chosen.dry_run then
+      self.log:write("info", "no cluster is configured, so this is the local backend")
+    end
   end
   self.opened[#self.opened + 1] = backend
   if self.preview then backend = self.preview:wrap(backend, chosen.offline) end

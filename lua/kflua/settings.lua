@@ -194,11 +194,15 @@ local function from_file(path, is_trusted)
   local function where(within, key) return ("%s:%d"):format(path, tables.dig(lines, within, key) or 1) end
   local documents = files.documents(path, lines)
   for i, document in ipairs(documents) do
-    if type(document) ~= "table" or document[1] then error(core.error("Invalid", where(documents, i) .. ": expected a mapping of settings")) end
+    if type(document) ~= "table" or document[1] then
+      error(core.error("Invalid", where(documents, i) .. ": expected a mapping of settings"))
+    end
     for name, value in tables.sorted(document) do
       local setting = BY_NAME[name:gsub("_", "-")] or {}
       local problem = setting.once and name .. " can only be a flag"
-        or setting.trusted and not is_trusted and ("%s cannot be set here, as this file may come with a repository"):format(name)
+        or setting.trusted
+          and not is_trusted
+          and ("%s cannot be set here, as this file may come with a repository"):format(name)
       local before = SECTIONS[name] and layer[name]
       problem = problem or settings.put(layer, name, value, where)
       if problem then error(core.error("Invalid", ("%s: %s"):format(where(document, name), problem))) end
@@ -206,7 +210,8 @@ local function from_file(path, is_trusted)
     end
   end
   local function resolve(file) return file and files.resolve(files.folder_of(path), file) end
-  layer.kubeconfig, layer.home, layer.policy = resolve(layer.kubeconfig), resolve(layer.home), tables.map(layer.policy, resolve)
+  layer.kubeconfig, layer.home, layer.policy =
+    resolve(layer.kubeconfig), resolve(layer.home), tables.map(layer.policy, resolve)
   return layer
 end
 

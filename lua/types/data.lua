@@ -19,6 +19,7 @@
 ---@field quantity fun(value: string|number): number
 ---@field duration fun(value: kflua.Duration): number
 ---@field yaml_documents fun(text: string, lines?: table<table, table<any, integer>>): any[]
+---@field regex fun(pattern: string): { find_all: fun(self: any, text: string): string[][] }, integer And its number of groups.
 ---@field time kflua.time
 ---@field json kflua.json
 ---@field yaml kflua.yaml

@@ -74,7 +74,8 @@ static void report(const char *path, int code, const char *what, int problem) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     int size = snprintf(line, sizeof line, "%d %lld.%06ld %.300s%s%s\n", code, (long long)now.tv_sec,
-                        now.tv_nsec / 1000, problem ? what : "", problem ? ": " : "", problem ? strerror(problem) : "");
+                        now.tv_nsec / 1000, problem ? what : "", problem ? ": " : "",
+                        problem ? strerror(problem) : "");
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0666);
     if (fd >= 0 && write(fd, line, (size_t)size) != size) unlink(path);
     send(CHANNEL, line, (size_t)size, MSG_NOSIGNAL);

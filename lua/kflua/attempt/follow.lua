@@ -49,7 +49,11 @@ function Follower:see_pod(pod, is_gone)
   local uid, owner = pod.metadata.uid, tables.dig(pod.metadata, "ownerReferences", 1)
   local is_ours = self.owners[uid] or owner and self.owners[owner.uid]
   -- Under a kind's own selector a pod may have any owner, but not a former object of the same kind.
-  if not is_ours and not (self.attempt.workload.pod_selector and tables.dig(owner, "kind") ~= self.view.objects[1].kind) then return end
+  if
+    not is_ours and not (self.attempt.workload.pod_selector and tables.dig(owner, "kind") ~= self.view.objects[1].kind)
+  then
+    return
+  end
   local seen = self.by_uid[uid]
   if not seen then
     seen = { pod = pod, reading = reading.of(pod, is_gone) }
@@ -95,7 +99,13 @@ end
 ---@return kflua.Follower
 function Follower.new(attempt)
   local view = { objects = attempt.objects, gone = {}, pods = {} }
-  local self = { attempt = attempt, run = attempt.step.run, view = view, reader = Reader.new(attempt.step), changed = core.signal() }
+  local self = {
+    attempt = attempt,
+    run = attempt.step.run,
+    view = view,
+    reader = Reader.new(attempt.step),
+    changed = core.signal(),
+  }
   self.by_uid, self.owners, self.pumps, self.open, self.heard = {}, {}, {}, {}, {}
   return setmetatable(self, Follower)
 end
@@ -110,13 +120,20 @@ function Follower:attach()
   local namespace, selector = attempt.places[1].namespace, attempt.workload.pod_selector
   self.pod_query = { labelSelector = "kflua/key=" .. attempt.key }
   if selector then
-    self.pod_query.labelSelector = require("kflua.kube.selector").text(selector(attempt.objects[1]) or self.pod_query.labelSelector)
-    local pods = Cache.start(self.run:backend(), { resource = PODS, namespace = namespace, query = self.pod_query }, { trim = reading.trim })
+    self.pod_query.labelSelector =
+      require("kflua.kube.selector").text(selector(attempt.objects[1]) or self.pod_query.labelSelector)
+    local pods = Cache.start(
+      self.run:backend(),
+      { resource = PODS, namespace = namespace, query = self.pod_query },
+      { trim = reading.trim }
+    )
     self.open[#self.open + 1] = pods
     self:listen(pods, "*")
   end
   for _, place in ipairs(tables.append({ not selector and { resource = PODS } or nil }, attempt.places)) do
-    if not watched[place.resource] and place.resource.kind ~= "Service" then self:listen(self.run:cache(place.resource, namespace), attempt.key) end
+    if not watched[place.resource] and place.resource.kind ~= "Service" then
+      self:listen(self.run:cache(place.resource, namespace), attempt.key)
+    end
     watched[place.resource] = true
   end
 end
@@ -166,7 +183,9 @@ function Follower:hear_events()
   for uid in pairs(tables.merge(self.owners, self.by_uid)) do
     if not self.heard[uid] then
       local function hear(type, event)
-        local is_moot = self.owners[uid] and not self.by_uid[uid] and #self.view.pods >= (self.attempt.workload.pods or 1)
+        local is_moot = self.owners[uid]
+          and not self.by_uid[uid]
+          and #self.view.pods >= (self.attempt.workload.pods or 1)
         if type == "ERROR" or type == "DELETED" or not TELLING_EVENTS[event.reason] or is_moot then return end
         self.warning = { uid = uid, reading = reading.of_refusal((event.message or ""):gsub("^Error creating: ", "")) }
         self:wake()
@@ -240,12 +259,19 @@ function Follower:limit(status, clock)
   if clock.running and options.timeout then
     consider(clock.running + options.timeout, "Timeout", "it ran for longer than " .. format.duration(options.timeout))
   elseif not clock.running and options.start_timeout then
-    local message = ("it did not start within %s (%s)"):format(format.duration(options.start_timeout), status.message or status.reason)
+    local message = ("it did not start within %s (%s)"):format(
+      format.duration(options.start_timeout),
+      status.message or status.reason
+    )
     consider(clock.launched + options.start_timeout, "StartTimeout", message)
   end
   if status.state == "Waiting" and (status.reason == "ImagePull" or status.reason == "ConfigError") then
     clock.troubled = clock.troubled or core.now()
-    consider(status.hopeless and 0 or clock.troubled + (status.grace or self.run:session().settings.start_grace), status.reason, status.message)
+    consider(
+      status.hopeless and 0 or clock.troubled + (status.grace or self.run:session().settings.start_grace),
+      status.reason,
+      status.message
+    )
   elseif status.reason ~= "Starting" then
     clock.troubled = nil
   end
@@ -270,13 +296,16 @@ function Follower:await_end(launched, report)
       status = self.warning and self.warning.reading or status
     elseif status.state == "Running" then
       -- Our own clock, unless the pod began before we were looking.
-      local head_start = self.attempt.is_old and status.started_at and math.max(core.time.now() - status.started_at, 0) or 0
+      local head_start = self.attempt.is_old and status.started_at and math.max(core.time.now() - status.started_at, 0)
+        or 0
       clock.running, self.warning = clock.running or core.now() - head_start, nil
     end
     self:read_logs(false)
     local deadline, failure = self:limit(status, clock)
     if not has_ended(status) and core.now() >= deadline then
-      status, is_doubtful = failure --[[@as kflua.Reading]], true
+      status, is_doubtful =
+        failure, --[[@as kflua.Reading]]
+        true
     end
     if has_ended(status) and (is_fresh or not is_doubtful) then return status end
     is_fresh = has_ended(status)

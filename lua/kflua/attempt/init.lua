@@ -52,7 +52,15 @@ local ITEM_TAIL_LINES = 3 -- of an item that succeeded: there may be 100,000
 ---@return kflua.Attempt
 function attempts.new(step, unit, number, options)
   local key = naming.attempt(step.run.id, step.name, unit.identity, unit.index, number)
-  local attempt = { step = step, workload = unit.workload, key = key, number = number, index = unit.index, item = unit.item, options = options }
+  local attempt = {
+    step = step,
+    workload = unit.workload,
+    key = key,
+    number = number,
+    index = unit.index,
+    item = unit.item,
+    options = options,
+  }
   attempt.places, attempt.objects = {}, {}
   attempt.manifests = unit.workload.manifests(attempt)
   return attempt
@@ -72,7 +80,11 @@ function attempts.tidy(step, place, state)
     objects.delete(function(request) return run:request(request) end, place)
   elseif options.ttl and kind == "Job" then
     local body = { spec = { ttlSecondsAfterFinished = math.ceil(options.ttl) } }
-    local ok, err = tasks.try(run.request, run, tables.merge(place, { verb = "patch", patch_type = "merge", body = body, own = true }))
+    local ok, err = tasks.try(
+      run.request,
+      run,
+      tables.merge(place, { verb = "patch", patch_type = "merge", body = body, own = true })
+    )
     if not ok and not core.is_error(err, "NotFound") then error(err, 0) end
   end
 end
@@ -86,7 +98,10 @@ local function is_running(view, object)
   local found = false
   for _, seen in ipairs(view.pods) do
     local pod = seen.pod
-    if pod.metadata.uid == object.metadata.uid or tables.dig(pod.metadata, "ownerReferences", 1, "uid") == object.metadata.uid then
+    if
+      pod.metadata.uid == object.metadata.uid
+      or tables.dig(pod.metadata, "ownerReferences", 1, "uid") == object.metadata.uid
+    then
       found = true
       local statuses = tables.dig(pod, "status", "containerStatuses")
       if not statuses and pod.status.phase ~= "Succeeded" and pod.status.phase ~= "Failed" then return true end
@@ -112,13 +127,21 @@ local function tidier(attempt, view, result, is_retried)
   for i in ipairs(places) do
     -- What becomes of a submitted object's pods is for its own controller to say.
     local running = is_cut_short or not attempt.workload.pod_selector and is_running(view, view.objects[i])
-    states[i] = { running = running, succeeded = result.state == "Succeeded", is_item = attempt.index ~= nil, must_stop = is_cut_short or is_retried }
+    states[i] = {
+      running = running,
+      succeeded = result.state == "Succeeded",
+      is_item = attempt.index ~= nil,
+      must_stop = is_cut_short or is_retried,
+    }
   end
   local index = attempt.index
   return function()
     for i, place in ipairs(places) do
       local ok, err = tasks.try(attempts.tidy, step, place, states[i])
-      if not ok then step.problems[#step.problems + 1] = { index = index, message = tostring(err):gsub(place.name:gsub("%p", "%%%0"), "…") } end
+      if not ok then
+        step.problems[#step.problems + 1] =
+          { index = index, message = tostring(err):gsub(place.name:gsub("%p", "%%%0"), "…") }
+      end
     end
     step.run.freed:notify()
   end
@@ -156,9 +179,16 @@ local function decide(attempt, result, past)
     local answer = session.scripts.load("lifecycle", script).decide(core.copy(result), core.copy(facts))
     if answer then
       local verdict, problem = verdict_rule(answer)
-      if not verdict or not verdict.action then error(core.error("Invalid", ("%s: %s"):format(script.path, problem or "it gave no action"))) end
+      if not verdict or not verdict.action then
+        error(core.error("Invalid", ("%s: %s"):format(script.path, problem or "it gave no action")))
+      end
       if verdict.action == "fail" then return nil end
-      return { free = verdict.free, options = verdict.options, at = core.time.now() + (verdict.after or 0), of = step.options_digest }
+      return {
+        free = verdict.free,
+        options = verdict.options,
+        at = core.time.now() + (verdict.after or 0),
+        of = step.options_digest,
+      }
     end
   end
 end
@@ -181,7 +211,10 @@ local function see_through(attempt, follower, report)
   end
   if core.is_error(err, "Refused") then return { state = "Failed", reason = "ConfigError", message = err.message } end
   if limit and core.is_error(err, "Timeout") then
-    local message = ("it did not start within %s (%s)"):format(format.duration(limit), waiting and waiting.message or "no answer")
+    local message = ("it did not start within %s (%s)"):format(
+      format.duration(limit),
+      waiting and waiting.message or "no answer"
+    )
     return { state = "Failed", reason = "StartTimeout", message = message }
   end
   tasks.unwrap(ok, err)
@@ -202,7 +235,8 @@ local function result_of(attempt, ended, reader, created_at)
   local is_minor = attempt.index and result.state == "Succeeded"
   result.message = result.message and format.clip(result.message, 2000)
   result.log_tail = reader:tail(ended.pod, is_minor and ITEM_TAIL_LINES or nil)
-  result.metrics, result.metric_ranges = tables.unless_empty(reader.metrics), not attempt.index and tables.unless_empty(reader.ranges) or nil
+  result.metrics, result.metric_ranges =
+    tables.unless_empty(reader.metrics), not attempt.index and tables.unless_empty(reader.ranges) or nil
   result.finished_at = result.finished_at or core.time.now()
   result.created_at = math.min(created_at, result.started_at or result.finished_at)
   return result
@@ -217,7 +251,8 @@ end
 local function run_one(step, unit, attempt, past)
   local record, created_at = step.run.record, core.time.now() * 1000 // 1 / 1000
   local follower <close> = Follower.new(attempt)
-  local entry = { type = "attempt", step = step.name, index = unit.index, identity = unit.identity, number = attempt.number }
+  local entry =
+    { type = "attempt", step = step.name, index = unit.index, identity = unit.identity, number = attempt.number }
   local ok, err = pcall(function()
     entry.result = result_of(attempt, see_through(attempt, follower, unit.report), follower.reader, created_at)
     entry.result.attempts = #past + 1
@@ -228,7 +263,8 @@ local function run_one(step, unit, attempt, past)
   end)
   if not ok and step:is_fatal(err) then error(err, 0) end
   if not entry.result then
-    local ended = core.cancelled() and { state = "Cancelled", message = tostring(err) } or { state = "Failed", reason = "Error", message = tostring(err) }
+    local ended = core.cancelled() and { state = "Cancelled", message = tostring(err) }
+      or { state = "Failed", reason = "Error", message = tostring(err) }
     entry.result = result_of(attempt, ended, follower.reader, created_at)
     entry.result.attempts = #past + 1
   end
@@ -260,7 +296,9 @@ function attempts.recall(step, identity, index)
   if not unit then return nil, {}, 1 end
   local is_same = unit.identity == identity
   if is_same and unit.result and unit.result.state == "Succeeded" then return unit.result, {}, unit.number + 1 end
-  return nil, is_same and not unit.result and table.move(unit.entries, unit.first, #unit.entries, 1, {}) or {}, unit.number + 1
+  return nil,
+    is_same and not unit.result and table.move(unit.entries, unit.first, #unit.entries, 1, {}) or {},
+    unit.number + 1
 end
 
 ---@param step kflua.Step
@@ -272,10 +310,16 @@ function attempts.run(step, unit)
     local options, latest = step.options, past[#past]
     for _, entry in ipairs(past) do
       -- What a script chose for the old options does not override new ones.
-      if entry.retry.options and entry.retry.of == step.options_digest then options = require("kflua.step.options").merge(options, entry.retry.options) end
+      if entry.retry.options and entry.retry.of == step.options_digest then
+        options = require("kflua.step.options").merge(options, entry.retry.options)
+      end
     end
     if latest and latest.retry.at > core.time.now() then
-      unit.report { state = "Waiting", reason = "Retrying", message = ("attempt %d starts at %s"):format(#past + 1, core.time.format(latest.retry.at)) }
+      unit.report {
+        state = "Waiting",
+        reason = "Retrying",
+        message = ("attempt %d starts at %s"):format(#past + 1, core.time.format(latest.retry.at)),
+      }
       core.sleep(latest.retry.at - core.time.now())
     end
     if step.on_attempt then step.on_attempt() end
@@ -295,15 +339,22 @@ function attempts.sweep(step, identity_of)
   run.leftovers[label] = nil
   tasks.each(#leftovers, 16, function(i)
     local leftover = leftovers[i]
-    local index, number = math.tointeger(tonumber(leftover.labels["kflua/index"])), math.tointeger(tonumber(leftover.labels["kflua/attempt"])) or 0
+    local index, number =
+      math.tointeger(tonumber(leftover.labels["kflua/index"])),
+      math.tointeger(tonumber(leftover.labels["kflua/attempt"])) or 0
     local identity, unit = identity_of(index), units[index or 0]
     if not identity or leftover.labels["kflua/key"] ~= naming.attempt(run.id, step.name, identity, index, number) then
       objects.delete(function(request) return run:request(request) end, leftover)
     elseif unit and number <= unit.number then
       local is_adopted = number == unit.number and tables.dig(unit.result, "state") == "Succeeded"
       -- A Job lags behind its pod, so one whose success is recorded is not taken for running.
-      local running = leftover.running and not (is_adopted and leftover.resource.kind == "Job" and not leftover.labels["kflua/role"])
-      attempts.tidy(step, leftover, { running = running, succeeded = is_adopted, is_item = index ~= nil, must_stop = not is_adopted })
+      local running = leftover.running
+        and not (is_adopted and leftover.resource.kind == "Job" and not leftover.labels["kflua/role"])
+      attempts.tidy(
+        step,
+        leftover,
+        { running = running, succeeded = is_adopted, is_item = index ~= nil, must_stop = not is_adopted }
+      )
     end
   end)
 end

@@ -33,12 +33,20 @@ function judge.pod(view) return view.pods[1].reading end
 local function job_reading(view, job)
   local failed = core.condition(job, "Failed")
   if view.gone[job.metadata.uid] then return preempted("its Job was deleted") end
-  if failed and failed.reason == "DeadlineExceeded" then return { state = "Failed", reason = "Timeout", message = failed.message } end
+  if failed and failed.reason == "DeadlineExceeded" then
+    return { state = "Failed", reason = "Timeout", message = failed.message }
+  end
   if failed then return preempted(failed.reason == "DriverStopped" and failed.message or "its pod is gone") end
-  if core.condition(job, "Complete") then return { state = "Succeeded", exit_code = 0, message = "its pod is gone, and its outputs with it" } end
+  if core.condition(job, "Complete") then
+    return { state = "Succeeded", exit_code = 0, message = "its pod is gone, and its outputs with it" }
+  end
   if job.spec.suspend then
     local queue = tables.dig(job.metadata, "labels", "kueue.x-k8s.io/queue-name")
-    return { state = "Waiting", reason = "Queued", message = queue and "in the Kueue queue " .. queue or "its Job is suspended" }
+    return {
+      state = "Waiting",
+      reason = "Queued",
+      message = queue and "in the Kueue queue " .. queue or "its Job is suspended",
+    }
   end
 end
 
@@ -58,7 +66,10 @@ function judge.job(view)
   end
   local own = job_reading(view, view.objects[1])
   if own and own.state ~= "Waiting" then return disrupted or own, true end
-  return own or live or disrupted and { state = "Waiting", reason = "Preempted", message = disrupted.message } or STARTING
+  return own
+    or live
+    or disrupted and { state = "Waiting", reason = "Preempted", message = disrupted.message }
+    or STARTING
 end
 
 ---@param pod table
@@ -83,11 +94,15 @@ function judge.group(counts, deciding)
     for _, seen in ipairs(view.pods) do
       local reading, name = seen.reading, judge.member_name(seen.pod)
       -- When one is evicted, the others crash for want of it.
-      if reading.state == "Failed" and (not failure or reading.reason == "Preempted" and failure.reason ~= "Preempted") then
+      if
+        reading.state == "Failed" and (not failure or reading.reason == "Preempted" and failure.reason ~= "Preempted")
+      then
         failure = tables.merge(reading, { message = ("%s: %s"):format(name, reading.message), pod = seen.pod })
       end
       if reading.state == "Waiting" and (not waiting or waiting.reason == "Starting") then waiting = reading end
-      if reading.state == "Succeeded" and seen.pod.metadata.labels["kflua/role"] == deciding then succeeded = succeeded + 1 end
+      if reading.state == "Succeeded" and seen.pod.metadata.labels["kflua/role"] == deciding then
+        succeeded = succeeded + 1
+      end
       if name == deciding .. "-0" then lead = reading end
       started, earliest = started + (reading.state == "Waiting" and 0 or 1), earliest or reading.started_at
     end
@@ -95,7 +110,9 @@ function judge.group(counts, deciding)
     if failure then return failure end
     for _, object in ipairs(view.objects) do
       local own = object.kind == "Job" and job_reading(view, object)
-      if own and (own.state ~= "Succeeded" or object.metadata.labels["kflua/role"] == deciding) then return own, own.state ~= "Waiting" end
+      if own and (own.state ~= "Succeeded" or object.metadata.labels["kflua/role"] == deciding) then
+        return own, own.state ~= "Waiting"
+      end
     end
     return waiting or started < total and STARTING or { state = "Running", started_at = earliest }
   end
@@ -120,10 +137,16 @@ function judge.kind(kind)
       if has_ended and reading.state == own.state and (is_lead or own.state == "Failed") then detail = reading end
       if not has_ended and reading.state == "Waiting" and reading.reason ~= "Starting" then return reading end
     end
-    if not has_ended then return is_running and own.reason ~= "Queued" and { state = "Running" } or tables.merge(STARTING, own) end
+    if not has_ended then
+      return is_running and own.reason ~= "Queued" and { state = "Running" } or tables.merge(STARTING, own)
+    end
     local result = tables.merge(detail, own)
-    result.reason = own.state == "Failed" and (own.reason == "Timeout" and own.reason or detail and detail.reason or own.reason or "Error") or nil
-    if detail and own.state == "Failed" and own.message then result.message = ("%s (%s)"):format(own.message, detail.message) end
+    result.reason = own.state == "Failed"
+        and (own.reason == "Timeout" and own.reason or detail and detail.reason or own.reason or "Error")
+      or nil
+    if detail and own.state == "Failed" and own.message then
+      result.message = ("%s (%s)"):format(own.message, detail.message)
+    end
     -- A program that knows nothing of kflua may leave any text in its termination message.
     if result.output and not pcall(core.json.decode, result.output) then result.output = nil end
     return result, true

@@ -21,8 +21,12 @@ local function reclaim(attempt, request)
   local ok, existing = tasks.try(run.request, run, tables.merge(place, { verb = "get" }))
   if not ok then return not core.is_error(existing, "NotFound") and error(existing, 0) or nil end
   local labels, owner = existing.metadata.labels or {}, tables.dig(existing.metadata, "ownerReferences", 1, "uid")
-  if labels["kflua/run"] ~= run.id then give_up(("a %s named %s exists, and is not this run's"):format(existing.kind, name)) end
-  if labels["kflua/key"] == attempt.key and owner == tables.dig(request.body.metadata, "ownerReferences", 1, "uid") then return existing end
+  if labels["kflua/run"] ~= run.id then
+    give_up(("a %s named %s exists, and is not this run's"):format(existing.kind, name))
+  end
+  if labels["kflua/key"] == attempt.key and owner == tables.dig(request.body.metadata, "ownerReferences", 1, "uid") then
+    return existing
+  end
   run:request(tables.merge(place, { verb = "delete", body = { propagationPolicy = "Foreground" } }))
   run:session():client():wait(existing, name, { deleted = true, uid = existing.metadata.uid })
 end
@@ -90,7 +94,8 @@ return function(attempt, report)
     local namespace = manifest.metadata.namespace or backend.namespace
     -- Noted first: if this is cancelled on its way, the object may be there all the same.
     attempt.places[#attempt.places + 1] = { resource = resource, namespace = namespace, name = manifest.metadata.name }
-    local request = { verb = "create", resource = resource, namespace = namespace, body = shape(manifest, backend, resource) }
+    local request =
+      { verb = "create", resource = resource, namespace = namespace, body = shape(manifest, backend, resource) }
     local ok, object = tasks.try(create, attempt, request, report)
     if core.is_error(object, "Refused") then attempt.places[#attempt.places] = nil end
     attempt.objects[#attempt.objects + 1] = tasks.unwrap(ok, object)

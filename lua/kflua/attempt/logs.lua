@@ -74,7 +74,9 @@ end
 ---@return kflua.Stream<string>
 function Reader:open(source, follow)
   local metadata, query = source.pod.metadata, { container = reading.main_of(source.pod), follow = follow or nil }
-  return self.step.run:backend():logs { resource = resources.known.pods, namespace = metadata.namespace, name = metadata.name, query = query }
+  return self.step.run
+    :backend()
+    :logs { resource = resources.known.pods, namespace = metadata.namespace, name = metadata.name, query = query }
 end
 
 ---@private
@@ -99,7 +101,9 @@ function Reader:pump(source)
     -- A progress bar redraws its line after each carriage return.
     if line:find("\r", 1, true) then line = line:gsub("\r+$", ""):reverse():match("^[^\r]*"):reverse() end
     tail[tail[0] % TAIL_LINES + 1], tail[0] = line, tail[0] + 1
-    if display and tail[0] > shown then display:job_line(self.step, source.label --[[@as string]], line) end
+    if display and tail[0] > shown then
+      display:job_line(self.step, source.label --[[@as string]], line)
+    end
   end
 end
 
@@ -109,7 +113,10 @@ function Reader:read(source)
   local ok, err = tasks.try(self.pump, self, source)
   if ok or core.is_error(err, "NotFound") or core.is_error(err, "BadRequest") or self.step.log_problem then return end
   self.step.log_problem = true
-  self.step.run.log:write("warn", ("%s: its log cannot be read, so it has no metrics: %s"):format(self.step.name, tostring(err)))
+  self.step.run.log:write(
+    "warn",
+    ("%s: its log cannot be read, so it has no metrics: %s"):format(self.step.name, tostring(err))
+  )
 end
 
 ---@param pod? table By default, the lead pod.

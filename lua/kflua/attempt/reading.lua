@@ -11,7 +11,8 @@ local dig = tables.dig
 ---@field output? string The termination message.
 ---@field output_limit? integer
 
-local DISRUPTIONS = tables.set "Evicted Preempting Shutdown Terminated NodeShutdown NodeAffinity NodeLost UnexpectedAdmissionError"
+local DISRUPTIONS =
+  tables.set "Evicted Preempting Shutdown Terminated NodeShutdown NodeAffinity NodeLost UnexpectedAdmissionError"
 local WAITS = {
   ErrImagePull = "ImagePull",
   ImagePullBackOff = "ImagePull",
@@ -65,12 +66,15 @@ end
 ---@return string? why
 ---@return number when
 local function disruption_of(pod, is_gone)
-  local target, metadata, reason = core.condition(pod, "DisruptionTarget"), pod.metadata, dig(pod, "status", "reason") or ""
+  local target, metadata, reason =
+    core.condition(pod, "DisruptionTarget"), pod.metadata, dig(pod, "status", "reason") or ""
   if target then return target.message or target.reason, time_of(target.lastTransitionTime) or 0 end
   local message = dig(pod, "status", "message") or reason
   if (DISRUPTIONS[reason] or reason:find("^OutOf")) and not message:find("exceeds") then return message, 0 end
   local deleted = time_of(metadata.deletionTimestamp)
-  if deleted or is_gone then return "its pod was deleted", deleted and deleted - (metadata.deletionGracePeriodSeconds or 0) or math.huge end
+  if deleted or is_gone then
+    return "its pod was deleted", deleted and deleted - (metadata.deletionGracePeriodSeconds or 0) or math.huge
+  end
   return nil, 0
 end
 
@@ -78,10 +82,18 @@ end
 ---@param ended table A container's terminated state.
 ---@return kflua.Reading
 local function ending(pod, ended)
-  local code, count = ended.exitCode or 0, #(dig(pod, "spec", "containers") or {}) + #(dig(pod, "spec", "initContainers") or {})
-  local result = { state = "Failed", reason = "Error", exit_code = code, started_at = time_of(ended.startedAt), finished_at = time_of(ended.finishedAt) }
+  local code, count =
+    ended.exitCode or 0, #(dig(pod, "spec", "containers") or {}) + #(dig(pod, "spec", "initContainers") or {})
+  local result = {
+    state = "Failed",
+    reason = "Error",
+    exit_code = code,
+    started_at = time_of(ended.startedAt),
+    finished_at = time_of(ended.finishedAt),
+  }
   if ended.reason == "StartError" then
-    result.message = "its command could not start: " .. (ended.message or ""):gsub("^.*unable to start container process: ", "")
+    result.message = "its command could not start: "
+      .. (ended.message or ""):gsub("^.*unable to start container process: ", "")
     return result
   end
   result.output, result.output_limit = ended.message, math.min(MAX_MESSAGE, MAX_MESSAGES // math.max(count, 1))
@@ -106,14 +118,25 @@ local function waiting(pod)
   local gate = dig(pod, "spec", "schedulingGates", 1, "name")
   if gate then return { state = "Waiting", reason = "Queued", message = "held back by " .. gate } end
   if unscheduled then
-    local message = (unscheduled.message or ""):gsub("%.? no new claims to deallocate,", "."):gsub("%s*preemption: .*", "")
-    return { state = "Waiting", reason = message:find('claim "[^"]*" not found') and "ConfigError" or "Unschedulable", message = message }
+    local message = (unscheduled.message or "")
+      :gsub("%.? no new claims to deallocate,", ".")
+      :gsub("%s*preemption: .*", "")
+    return {
+      state = "Waiting",
+      reason = message:find('claim "[^"]*" not found') and "ConfigError" or "Unschedulable",
+      message = message,
+    }
   end
   for _, list in ipairs { "initContainerStatuses", "containerStatuses" } do
     for _, container in ipairs(dig(pod, "status", list) or {}) do
       local state = dig(container, "state", "waiting")
       if state and WAITS[state.reason] then
-        return { state = "Waiting", reason = WAITS[state.reason], message = state.message or state.reason, hopeless = HOPELESS[state.reason] }
+        return {
+          state = "Waiting",
+          reason = WAITS[state.reason],
+          message = state.message or state.reason,
+          hopeless = HOPELESS[state.reason],
+        }
       end
     end
   end
@@ -130,19 +153,37 @@ function reading.of(pod, is_gone)
   local why, when = disruption_of(pod, is_gone)
   if not result and status.phase == "Succeeded" then result = { state = "Succeeded", exit_code = 0 } end
   -- A program that leaves politely on SIGTERM has not done its work.
-  local ended_first = result and ((result.finished_at or 0) < when or result.state == "Succeeded" and pod.metadata.deletionGracePeriodSeconds == 0 and result.finished_at == when)
+  local ended_first = result
+    and (
+      (result.finished_at or 0) < when
+      or result.state == "Succeeded" and pod.metadata.deletionGracePeriodSeconds == 0 and result.finished_at == when
+    )
   if why and not ended_first then
-    return { state = "Failed", reason = "Preempted", message = why, started_at = result and result.started_at or time_of(dig(state, "running", "startedAt")) }
+    return {
+      state = "Failed",
+      reason = "Preempted",
+      message = why,
+      started_at = result and result.started_at or time_of(dig(state, "running", "startedAt")),
+    }
   end
   if result then return result end
   if status.phase == "Failed" then
     for _, container in ipairs(status.initContainerStatuses or {}) do
       local code = dig(container, "state", "terminated", "exitCode") or 0
       if code ~= 0 then
-        return { state = "Failed", reason = "Error", exit_code = code, message = ("init container %s: exit code %d"):format(container.name, code) }
+        return {
+          state = "Failed",
+          reason = "Error",
+          exit_code = code,
+          message = ("init container %s: exit code %d"):format(container.name, code),
+        }
       end
     end
-    return { state = "Failed", reason = status.reason == "DeadlineExceeded" and "Timeout" or "Error", message = status.message or "its pod failed" }
+    return {
+      state = "Failed",
+      reason = status.reason == "DeadlineExceeded" and "Timeout" or "Error",
+      message = status.message or "its pod failed",
+    }
   end
   if state.running or status.phase == "Running" and not state.waiting then
     return { state = "Running", started_at = time_of(dig(state, "running", "startedAt")) }
@@ -165,11 +206,23 @@ end
 ---@return kflua.Reading
 function reading.of_refusal(message)
   local quota = message:match("exceeded quota: .*") or message:match("status unknown for quota: .*")
-  if not quota then return { state = "Waiting", reason = "ConfigError", message = message, hopeless = message:find("failed quota: ") ~= nil } end
+  if not quota then
+    return {
+      state = "Waiting",
+      reason = "ConfigError",
+      message = message,
+      hopeless = message:find("failed quota: ") ~= nil,
+    }
+  end
   local limits = amounts(quota:match("limited: (%S+)"))
   for name, wanted in pairs(amounts(quota:match("requested: (%S+)"))) do
     if type(wanted) == "number" and type(limits[name]) == "number" and wanted > limits[name] then
-      return { state = "Waiting", reason = "ConfigError", message = "it asks for more than the whole quota: " .. quota, hopeless = true }
+      return {
+        state = "Waiting",
+        reason = "ConfigError",
+        message = "it asks for more than the whole quota: " .. quota,
+        hopeless = true,
+      }
     end
   end
   return { state = "Waiting", reason = "Quota", message = quota }

@@ -44,7 +44,9 @@ end
 ---@return table
 function check.options(call, options, schema)
   if options == nil then return {} end
-  if type(options) ~= "table" then core.misuse(("%s needs a table of options, not a %s"):format(call, type(options))) end
+  if type(options) ~= "table" then
+    core.misuse(("%s needs a table of options, not a %s"):format(call, type(options)))
+  end
   local checked, problem = apply(options, schema)
   return checked or core.misuse(("%s: %s"):format(call, problem))
 end
@@ -83,7 +85,10 @@ function check.any(value) return value end
 check.text = check.rule("text", function(value) return type(value) == "string" and value ~= "" end)
 check.boolean = check.rule("true or false", function(value) return type(value) == "boolean" end)
 check.table = check.rule("a table", function(value) return type(value) == "table" end)
-check.number = check.rule("a number", function(value) return type(value) == "number" and math.abs(value) < math.huge end)
+check.number = check.rule(
+  "a number",
+  function(value) return type(value) == "number" and math.abs(value) < math.huge end
+)
 check.callable = check.rule("a function", function(value)
   local metatable = getmetatable(value)
   return type(value) == "function" or type(metatable) == "table" and metatable.__call

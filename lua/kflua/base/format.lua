@@ -7,6 +7,7 @@ local format = {}
 ---@param seconds number
 ---@return string
 function format.duration(seconds)
+  if seconds > 0.0005 and seconds < 0.0995 then return ("%dms"):format(math.floor(seconds * 1000 + 0.5)) end
   if seconds < 9.95 then return (core.number_text(math.floor(math.max(seconds, 0) * 10 + 0.5) / 10)) .. "s" end
   local whole = math.floor(math.min(seconds, 1e12) + 0.5)
   if whole < 60 then return whole .. "s" end

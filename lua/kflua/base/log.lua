@@ -40,7 +40,9 @@ local function loggable(value, depth)
     end
     return copy
   end
-  local is_exact = type(value) == "number" and tonumber(("%.14g"):format(value)) and (math.type(value) == "float" or math.abs(value) < 1e14)
+  local is_exact = type(value) == "number"
+    and tonumber(("%.14g"):format(value))
+    and (math.type(value) == "float" or math.abs(value) < 1e14)
   if is_exact or type(value) == "boolean" or value == core.null then return value end
   return core.valid_utf8(tostring(value))
 end
@@ -58,10 +60,14 @@ end
 ---@param message kflua.Message
 ---@return string
 function Log.text(message)
-  local words = { (message.level == "warn" and "warning: " or message.level == "error" and "error: " or "") .. message.message }
+  local words =
+    { (message.level == "warn" and "warning: " or message.level == "error" and "error: " or "") .. message.message }
   for key, value in tables.sorted(message.scripted and message.fields and loggable(message.fields, 0) or nil) do
     local text = type(value) == "table" and core.json.encode(value, { sorted = true }) or format.value(value)
-    words[#words + 1] = ("%s=%s"):format(key, type(value) == "string" and text:find("[%s\"]") and core.json.encode(text) or text)
+    words[#words + 1] = ("%s=%s"):format(
+      key,
+      type(value) == "string" and text:find('[%s"]') and core.json.encode(text) or text
+    )
   end
   return core.printable(table.concat(words, " "))
 end

@@ -26,7 +26,8 @@ function tables.dig(value, key, ...)
     if value == core.null then return nil end
     return value
   end
-  if type(value) == "table" then return tables.dig(value[key], ...) end
+  if type(value) ~= "table" then return nil end
+  return tables.dig(value[key], ...)
 end
 
 ---@param list any[]
@@ -53,6 +54,7 @@ function tables.named(list, name)
   for _, element in ipairs(list) do
     if element.name == name then return element end
   end
+  return nil
 end
 
 ---@param words string Separated by white space.

@@ -109,7 +109,9 @@ function commands.parse(script, words, layer)
   local rest = sort(parser, words, layer)
   add_settings(parser)
   local ok, arguments = parser:pparse(rest)
-  if not ok then error(core.error("Usage", ("%s (see `kflua %s --help`)"):format(arguments:gsub("\nDid", "; did"), script.name))) end
+  if not ok then
+    error(core.error("Usage", ("%s (see `kflua %s --help`)"):format(arguments:gsub("\nDid", "; did"), script.name)))
+  end
   return arguments
 end
 

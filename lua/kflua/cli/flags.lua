@@ -42,7 +42,10 @@ function flags.describe(parser, only)
     if not taken[long] then
       local spelling = short and not taken[short] and short .. " " .. long or long
       local option = setting.value and parser:option(spelling):argname(setting.value) or parser:flag(spelling)
-      option:description(setting.help):hidden(setting.rare or only and not only[setting.name] or false):target("kflua " .. setting.name)
+      option
+        :description(setting.help)
+        :hidden(setting.rare or only and not only[setting.name] or false)
+        :target("kflua " .. setting.name)
     end
   end
 end

@@ -125,7 +125,9 @@ local function dispatch(call, words)
     if word == "--version" then return true, not io.stdout:write("kflua ", core.version, "\n") end
     if word == "--help" or word == "-h" then break end
     at = flags.take(words, at, call.layer)
-      or error(core.error("Usage", ("unknown option '%s'%s"):format(word, check.suggest(word:match("[^=]*"), flags.names()))))
+      or error(
+        core.error("Usage", ("unknown option '%s'%s"):format(word, check.suggest(word:match("[^=]*"), flags.names())))
+      )
   end
   call.display:configure(call.layer)
   call.words = table.move(words, at + 1, #words, 1, {})
@@ -152,7 +154,8 @@ end
 ---@return integer status
 function cli.main(words, on_signal)
   local display = Display.new()
-  local call = { layer = {}, display = display, on_signal = on_signal, sink = function(message) display:message(message) end }
+  local call =
+    { layer = {}, display = display, on_signal = on_signal, sink = function(message) display:message(message) end }
   share_terminal(display)
   local called, ok, result = pcall(dispatch, call, words)
   if not called then

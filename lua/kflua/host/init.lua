@@ -33,7 +33,8 @@ function host.set(key, value)
   elseif key == "remote" or key == "schedule" then
     problem = key .. " is for the kflua command alone"
   else
-    problem = settings.put(layer, key, (key == "policies" or key == "cleanup") and value and core.yaml.decode(value) or value)
+    problem =
+      settings.put(layer, key, (key == "policies" or key == "cleanup") and value and core.yaml.decode(value) or value)
   end
   if problem then error(problem, 0) end
 end
@@ -58,7 +59,8 @@ end
 function host.start(path, source, name, emit)
   if not (path or source) then error("a script is needed", 0) end
   name = path or name or "script"
-  local chunk = files.compile(source or files.read(name), name, layer.sandbox and require("kflua.host.sandbox")() or nil)
+  local chunk =
+    files.compile(source or files.read(name), name, layer.sandbox and require("kflua.host.sandbox")() or nil)
   local chosen, given = settings.load(layer), tables.merge(params)
   local run = require("kflua.run").new {
     script = name:match("[^/]*$"),
@@ -68,11 +70,17 @@ function host.start(path, source, name, emit)
     show = function(manifest) emit(encode { event = "manifest", manifest = manifest }) end,
     sink = function(message)
       if message.level == "debug" and not chosen.verbose then return end
-      emit(require("kflua.base.log").json(tables.merge(message, { fields = tables.merge(message.fields, { event = "log" }) })))
+      emit(
+        require("kflua.base.log").json(
+          tables.merge(message, { fields = tables.merge(message.fields, { event = "log" }) })
+        )
+      )
     end,
   }
   local started = {}
-  started.task = core.spawn("scope", function() started.status, started.message = outcome(run:execute(chunk)) end)
+  started.task = core.spawn("scope", function()
+    started.status, started.message = outcome(run:execute(chunk))
+  end)
   latest = started
   return limits["memory-limit"], limits["instruction-limit"]
 end

@@ -19,7 +19,9 @@ return function(ok, err)
   local frames = not (is_ours and (NEEDS_NO_PLACE[err.kind] or err.step)) and core.trace(err) or {}
   -- Lua cuts a long path short, and blames a line of ours for a bad argument.
   local place = frames[1] and frames[1]:match("^(.-:%d+)")
-  if place and (message:find("^%[kflua%] ") or message:find("^%.%.%.")) then message = message:gsub("^.-:%d+: ", "", 1) end
+  if place and (message:find("^%[kflua%] ") or message:find("^%.%.%.")) then
+    message = message:gsub("^.-:%d+: ", "", 1)
+  end
   if place and not message:find("^[^\n]-:%d+: ") then message = ("%s: %s"):format(place, message) end
   for i = 2, #frames do
     message = ("%s\n  from %s"):format(message, frames[i])

@@ -8,7 +8,9 @@ local WITHHELD_OF_KFLUA = tables.set "http run manifests runs jobs controller cl
 return function()
   local env = {}
   for name, value in pairs(_G) do
-    if not WITHHELD[name] then env[name] = type(value) == "table" and not getmetatable(value) and tables.merge(value) or value end
+    if not WITHHELD[name] then
+      env[name] = type(value) == "table" and not getmetatable(value) and tables.merge(value) or value
+    end
   end
   local kf = setmetatable({}, {
     __index = function(_, name)
@@ -19,7 +21,9 @@ return function()
   function env.load(chunk, name, _, own) return load(chunk, name, "t", own or env) end
   function env.require(name)
     if name == "kflua" then return kf end
-    if name:find("^kflua%.") or not package.preload[name] then error(("the sandbox has no module '%s'"):format(name), 2) end
+    if name:find("^kflua%.") or not package.preload[name] then
+      error(("the sandbox has no module '%s'"):format(name), 2)
+    end
     return (require(name)) -- the host has put it there
   end
   return env

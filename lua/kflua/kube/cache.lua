@@ -66,7 +66,8 @@ end
 ---@param tell kflua.Listener
 ---@return boolean progressed
 function Cache:watch(tell)
-  local query, trim, before = tables.merge(self.request.query, { resourceVersion = self.version }), self.options.trim, self.version
+  local query, trim, before =
+    tables.merge(self.request.query, { resourceVersion = self.version }), self.options.trim, self.version
   query.limit = nil
   local stream <close> = self.backend:watch(tables.merge(self.request, { query = query }))
   for event in stream.next, stream do

@@ -62,9 +62,12 @@ local WAIT = {
   appear = check.boolean,
 }
 
-local is_typed = check.rule("a table with apiVersion and kind", function(object)
-  return type(object) == "table" and type(object.apiVersion) == "string" and type(object.kind) == "string"
-end)
+local is_typed = check.rule(
+  "a table with apiVersion and kind",
+  function(object)
+    return type(object) == "table" and type(object.apiVersion) == "string" and type(object.kind) == "string"
+  end
+)
 
 ---@param backend kflua.Backend
 ---@param namespace? string
@@ -199,7 +202,9 @@ end
 function Client:create(object, options)
   local request = prepare(self, "create", check.argument("client:create", object, is_typed), options, WRITE)
   local prefix = not tables.dig(object, "metadata", "name") and tables.dig(object, "metadata", "generateName")
-  if prefix then object = core.patch.merge(object, { metadata = { name = prefix:sub(1, 55) .. core.random_hex(4) } }) end
+  if prefix then
+    object = core.patch.merge(object, { metadata = { name = prefix:sub(1, 55) .. core.random_hex(4) } })
+  end
   return self:write("create", request, object)
 end
 
@@ -208,7 +213,11 @@ end
 ---@return table
 function Client:update(object, options)
   check.argument("client:update", object, is_typed)
-  return self:write("update", prepare_one(self, "update", object, tables.dig(object, "metadata", "name"), options, WRITE), object)
+  return self:write(
+    "update",
+    prepare_one(self, "update", object, tables.dig(object, "metadata", "name"), options, WRITE),
+    object
+  )
 end
 
 --- Server-side apply.
@@ -218,7 +227,8 @@ end
 function Client:apply(object, options)
   check.argument("client:apply", object, is_typed)
   local request, checked = prepare_one(self, "apply", object, tables.dig(object, "metadata", "name"), options, APPLY)
-  request.patch_type, request.query.force, request.query.fieldManager = "apply", checked.force, checked.field_manager or "kflua"
+  request.patch_type, request.query.force, request.query.fieldManager =
+    "apply", checked.force, checked.field_manager or "kflua"
   return self:write("patch", request, object)
 end
 
@@ -230,7 +240,8 @@ end
 ---@return table
 function Client:patch(kind, name, patch, options)
   local request = prepare_one(self, "patch", kind, name, options, WRITE)
-  request.patch_type = core.shape(check.argument("client:patch: the patch", patch, check.table)) == "list" and "json" or "merge"
+  request.patch_type = core.shape(check.argument("client:patch: the patch", patch, check.table)) == "list" and "json"
+    or "merge"
   if request.patch_type == "json" and core.has_bare(patch) then
     patch = tables.map(patch, function(operation)
       local field = tostring(operation.path):match("[^/]*$")
@@ -247,12 +258,13 @@ end
 ---@return table
 function Client:delete(kind, name, options)
   local request, checked = prepare_one(self, "delete", kind, name, options, DELETE)
-  request.verb, request.body = "delete", {
-    propagationPolicy = checked.propagation or "Background",
-    gracePeriodSeconds = checked.grace_period and math.ceil(checked.grace_period),
-    preconditions = tables.unless_empty { uid = checked.uid, resourceVersion = checked.resource_version },
-    dryRun = checked.dry_run and { "All" } or nil, -- with a body, the server ignores the query
-  }
+  request.verb, request.body =
+    "delete", {
+      propagationPolicy = checked.propagation or "Background",
+      gracePeriodSeconds = checked.grace_period and math.ceil(checked.grace_period),
+      preconditions = tables.unless_empty { uid = checked.uid, resourceVersion = checked.resource_version },
+      dryRun = checked.dry_run and { "All" } or nil, -- with a body, the server ignores the query
+    }
   return self.backend:request(request)
 end
 

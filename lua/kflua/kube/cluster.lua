@@ -6,8 +6,7 @@ local status = require "kflua.kube.status"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
-local METHODS =
-  { get = "GET", list = "GET", create = "POST", update = "PUT", patch = "PATCH", delete = "DELETE" }
+local METHODS = { get = "GET", list = "GET", create = "POST", update = "PUT", patch = "PATCH", delete = "DELETE" }
 local PATCH_TYPES = {
   json = "application/json-patch+json",
   merge = "application/merge-patch+json",
@@ -32,7 +31,10 @@ Cluster.__index = Cluster
 function Cluster.open(config, settings, log)
   local transport = Transport.new(config, settings, log)
   local namespace = settings.namespace or config.namespace
-  return setmetatable({ transport = transport, title = transport.address, namespace = namespace, schemas = {} }, Cluster)
+  return setmetatable(
+    { transport = transport, title = transport.address, namespace = namespace, schemas = {} },
+    Cluster
+  )
 end
 
 function Cluster:close() self.transport:close() end
@@ -62,10 +64,16 @@ end
 ---@return table? reply
 function Cluster:recover(request, err)
   if request.verb == "delete" and err.kind == "NotFound" then return { kind = "Status", status = "Success" } end
-  local is_whole = request.verb == "create" and err.kind == "AlreadyExists" or request.verb == "update" and err.kind == "Conflict"
+  local is_whole = request.verb == "create" and err.kind == "AlreadyExists"
+    or request.verb == "update" and err.kind == "Conflict"
   if not is_whole then return nil end
   local wanted = core.copy(request.body) --[[@as table]]
-  local live = self:request { verb = "get", resource = request.resource, namespace = request.namespace, name = wanted.metadata.name }
+  local live = self:request {
+    verb = "get",
+    resource = request.resource,
+    namespace = request.namespace,
+    name = wanted.metadata.name,
+  }
   wanted.metadata.resourceVersion, wanted.metadata.generation, wanted.metadata.managedFields = nil, nil, nil
   wanted.stringData, wanted[request.subresource == "status" and "spec" or "status"] = nil, nil
   return require("kflua.kube.subset").holds(wanted, live) and live or nil
@@ -89,7 +97,9 @@ function Cluster:request(request)
   local transfer <close> = result
   local decoded, reply = pcall(transfer.json, transfer, not request.managed_fields)
   if decoded and type(reply) == "table" then return reply end
-  error(core.error("ServerError", ("%s did not answer with a Kubernetes object: %s"):format(self.title, tostring(reply))))
+  error(
+    core.error("ServerError", ("%s did not answer with a Kubernetes object: %s"):format(self.title, tostring(reply)))
+  )
 end
 
 ---@param request kflua.Request
@@ -129,7 +139,9 @@ end
 
 ---@param request kflua.Request
 ---@return kflua.Stream<string>
-function Cluster:logs(request) return require("kflua.kube.log_stream").open(self, request) --[[@as any]] end
+function Cluster:logs(request)
+  return require("kflua.kube.log_stream").open(self, request) --[[@as any]]
+end
 
 ---@param spec table
 ---@return string? problem
@@ -142,7 +154,9 @@ end
 ---@param run_id string
 ---@param claim? string
 ---@return kflua.Workspace?
-function Cluster.workspace(_, run_id, claim) return claim and { path = "/kflua/workspace", claim = claim, folder = run_id } or nil end
+function Cluster.workspace(_, run_id, claim)
+  return claim and { path = "/kflua/workspace", claim = claim, folder = run_id } or nil
+end
 
 ---@param service string
 ---@param hostname string

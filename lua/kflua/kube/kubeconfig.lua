@@ -131,7 +131,9 @@ function kubeconfig.load(options)
   if not name then whole:refuse("there is no current-context; choose one with --context, or use --local") end
   local function find(section, wanted, referrer)
     return merged[section][wanted or ""]
-      or referrer:refuse(("there is no %s '%s'%s"):format(section, wanted or "", check.suggest(wanted, merged[section])))
+      or referrer:refuse(
+        ("there is no %s '%s'%s"):format(section, wanted or "", check.suggest(wanted, merged[section]))
+      )
   end
   local context = find("context", name, whole)
   local cluster = find("cluster", context:text("cluster"), context)

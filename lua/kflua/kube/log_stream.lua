@@ -36,7 +36,10 @@ function LogStream:connect()
     query.sinceTime, query.sinceSeconds, query.tailLines = self.stamp:sub(1, 19) .. "Z", nil, nil
   end
   self.pending, self.in_line, self.skip = "", false, self.given
-  self.transfer = self.cluster:stream(tables.merge(self.request, { query = query, subresource = "log" }), self.last_round and 600 or 0)
+  self.transfer = self.cluster:stream(
+    tables.merge(self.request, { query = query, subresource = "log" }),
+    self.last_round and 600 or 0
+  )
 end
 
 ---@private

@@ -75,7 +75,8 @@ function Login:read()
     if not (fresh or old.authorization or token) then user:refuse("cannot read a token from " .. path) end
     token = fresh or not old.authorization and token or nil
   end
-  local basic = user:text("username") and core.base64_encode(user:text("username") .. ":" .. (user:text("password") or ""))
+  local basic = user:text("username")
+    and core.base64_encode(user:text("username") .. ":" .. (user:text("password") or ""))
   credential.authorization = token and "Bearer " .. token or basic and "Basic " .. basic or old.authorization
   local ok = pcall(function()
     credential.certificate, credential.key = user:pem("client-certificate"), user:pem("client-key")

@@ -19,7 +19,9 @@ end
 ---@return string? problem
 function names.problem(name, kind)
   if type(name) ~= "string" then return "a name is required" end
-  if kind == "Service" then return names.label_problem(name) or name:find("^%d") and ("'%s' must start with a letter"):format(name) or nil end
+  if kind == "Service" then
+    return names.label_problem(name) or name:find("^%d") and ("'%s' must start with a letter"):format(name) or nil
+  end
   local most = kind == "Job" and 63 or 253
   if #name > most then return ("'%s' is longer than %d characters"):format(name, most) end
   for part in (name .. "."):gmatch("(.-)%.") do
@@ -33,7 +35,9 @@ end
 function names.label_value(value)
   if type(value) == "number" then value = core.number_text(value) end
   if type(value) == "boolean" then value = tostring(value) end
-  if type(value) == "string" and (value == "" or #value <= 63 and value:find("^%w[%w._-]*$") and value:find("%w$")) then return value end
+  if type(value) == "string" and (value == "" or #value <= 63 and value:find("^%w[%w._-]*$") and value:find("%w$")) then
+    return value
+  end
   return nil, ("'%s' cannot be a label: use up to 63 letters, digits and inner - _ ."):format(tostring(value))
 end
 

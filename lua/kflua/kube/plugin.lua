@@ -48,7 +48,10 @@ function plugin.run(config)
 
   local command = tables.map(tables.dig(exec, "args"), function(argument) return tostring(argument) end)
   table.insert(command, 1, exec.command:find("/") and files.resolve(config.user.folder, exec.command) or exec.command)
-  local environment = tables.map(tables.dig(exec, "env"), function(pair) return ("%s=%s"):format(pair.name, pair.value) end)
+  local environment = tables.map(
+    tables.dig(exec, "env"),
+    function(pair) return ("%s=%s"):format(pair.name, pair.value) end
+  )
   local spec = { interactive = interactive, cluster = exec.provideClusterInfo == true and cluster_info(config) or nil }
   local info = core.json.encode { apiVersion = exec.apiVersion, kind = "ExecCredential", spec = spec }
   environment[#environment + 1] = "KUBERNETES_EXEC_INFO=" .. info
@@ -56,7 +59,10 @@ function plugin.run(config)
   local started, child, socket = pcall(core.process.start, command, environment, interactive)
   if not started then
     local hint = tables.dig(exec, "installHint")
-    fail((core.is_error(child, "NotFound") and "is not installed" or "failed: " .. tostring(child)) .. (hint and "\n" .. hint or ""))
+    fail(
+      (core.is_error(child, "NotFound") and "is not installed" or "failed: " .. tostring(child))
+        .. (hint and "\n" .. hint or "")
+    )
   end
   local process <close>, output = child, ""
   for piece in socket.read, socket do
@@ -70,13 +76,17 @@ function plugin.run(config)
   if not ok then
     ok, reply = pcall(core.json.decode, output)
   end
-  if not ok or tables.dig(reply, "apiVersion") ~= exec.apiVersion then fail("printed no ExecCredential of " .. exec.apiVersion) end
+  if not ok or tables.dig(reply, "apiVersion") ~= exec.apiVersion then
+    fail("printed no ExecCredential of " .. exec.apiVersion)
+  end
   local function field(name)
     local value = tables.dig(reply, "status", name)
     return type(value) == "string" and value ~= "" and value or nil
   end
   local token, certificate, key = field("token"), field("clientCertificateData"), field("clientKeyData")
-  if not certificate ~= not key or not (token or key) then fail("gave neither a token nor a certificate with its key") end
+  if not certificate ~= not key or not (token or key) then
+    fail("gave neither a token nor a certificate with its key")
+  end
   local expires = field("expirationTimestamp")
   return {
     authorization = token and "Bearer " .. token,

@@ -11,7 +11,8 @@ local BUILT_IN = {}
 ---@type table<string, kflua.Resource>
 resources.known = {}
 
-for line in ([[
+for line in
+  ([[
   v1                       Pod                    pods                    po
   v1                       ConfigMap              configmaps              cm
   v1                       Service                services                svc
@@ -23,7 +24,8 @@ for line in ([[
   batch/v1                 CronJob                cronjobs                cj
   apps/v1                  Deployment             deployments             deploy
   coordination.k8s.io/v1   Lease                  leases
-]]):gmatch("[^\n]+") do
+]]):gmatch("[^\n]+")
+do
   local group, version, kind, plural, short = line:match("(%S-)/?(v1) +(%a+) +(%a+) *(%a*)")
   local short_names = { short ~= "" and short or nil }
   resources.known[plural] =
@@ -91,8 +93,10 @@ end
 ---@param kind string
 ---@return kflua.Resource
 function resources.by_type(backend, api_version, kind)
-  return search(backend, function(resource) return resource.kind == kind and resources.api_version(resource) == api_version end)
-    or refuse(backend, ("%s in %s"):format(kind, api_version), "")
+  return search(
+    backend,
+    function(resource) return resource.kind == kind and resources.api_version(resource) == api_version end
+  ) or refuse(backend, ("%s in %s"):format(kind, api_version), "")
 end
 
 return resources

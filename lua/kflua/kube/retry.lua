@@ -28,7 +28,9 @@ function retry.delay(err, state)
   if state.elapsed >= state.patience then return nil end
   if retry.is_outage(err) then return (state.contacted or state.elapsed < STARTUP_PATIENCE) and backoff or nil end
   if status == 429 then return err.retry_after or backoff end
-  if status == 403 then return state.since_trouble < RBAC_LOADING and err.message:find(" cannot ") and backoff or nil end
+  if status == 403 then
+    return state.since_trouble < RBAC_LOADING and err.message:find(" cannot ") and backoff or nil
+  end
   -- A schema error in an apply, and an object that is too large, are 500 too.
   local is_storage = err.message:find("etcdserver: ") and not err.message:find("too large")
   if status >= 500 and (status > 501 or err.retry_after or is_storage or err.kind == "ServerTimeout") then

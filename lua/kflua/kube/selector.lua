@@ -67,7 +67,8 @@ end
 ---@param query? { labelSelector?: string, fieldSelector?: string }
 ---@return fun(object: table): boolean
 function selector.matcher(query)
-  local labels, fields = compile(query and query.labelSelector, read_label), compile(query and query.fieldSelector, read_field)
+  local labels, fields =
+    compile(query and query.labelSelector, read_label), compile(query and query.fieldSelector, read_field)
   return function(object) return labels(object) and fields(object) end
 end
 

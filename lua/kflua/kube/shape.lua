@@ -25,7 +25,9 @@ end
 local function schema_of(schemas, resource)
   for _, schema in pairs(schemas or {}) do
     for _, served in ipairs(schema["x-kubernetes-group-version-kind"] or {}) do
-      if served.kind == resource.kind and served.group == resource.group and served.version == resource.version then return schema end
+      if served.kind == resource.kind and served.group == resource.group and served.version == resource.version then
+        return schema
+      end
     end
   end
 end
@@ -42,7 +44,8 @@ local function mark(value, key, schemas, schema)
   end
   for field, child in pairs(value) do
     if type(child) == "table" then
-      local of_child = schema and (schema.items or tables.dig(schema, "properties", field) or schema.additionalProperties)
+      local of_child = schema
+        and (schema.items or tables.dig(schema, "properties", field) or schema.additionalProperties)
       mark(child, field, schemas, type(of_child) == "table" and of_child or nil)
     end
   end

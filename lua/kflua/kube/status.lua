@@ -23,7 +23,8 @@ local REASONS = {
 ---@param message string
 ---@return string
 local function without_objects(message)
-  message = message:gsub('(Invalid value: )"{.*}"', "%1(the object)"):gsub('(Invalid value: )"map%[.*%]"', "%1(the object)")
+  message =
+    message:gsub('(Invalid value: )"{.*}"', "%1(the object)"):gsub('(Invalid value: )"map%[.*%]"', "%1(the object)")
   message = message:gsub("(Invalid value: )[%w.]*%b{}", "%1(the object)")
   return format.clip(message:gsub("\n  core%.PodSpec{.*", ""):gsub("\n@@ .*", ""), 4000)
 end

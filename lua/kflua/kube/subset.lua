@@ -3,7 +3,17 @@ local core = require "kflua.core"
 
 local subset = {}
 
-local QUANTITY_MAPS = { requests = true, limits = true, hard = true, capacity = true, overhead = true, max = true, min = true, default = true, defaultRequest = true }
+local QUANTITY_MAPS = {
+  requests = true,
+  limits = true,
+  hard = true,
+  capacity = true,
+  overhead = true,
+  max = true,
+  min = true,
+  default = true,
+  defaultRequest = true,
+}
 
 ---@param a any
 ---@param b any
@@ -18,7 +28,11 @@ end
 ---@param value any
 ---@return boolean
 local function is_empty(value)
-  return value == core.null or value == false or value == 0 or value == "" or type(value) == "table" and next(value) == nil
+  return value == core.null
+    or value == false
+    or value == 0
+    or value == ""
+    or type(value) == "table" and next(value) == nil
 end
 
 --- Whether the two are the same scalar, as the field `key` of the field `parent`.

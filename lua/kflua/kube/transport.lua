@@ -73,13 +73,17 @@ function Transport.new(config, settings, log)
       proxy = cluster:text("proxy-url"),
     },
   }, Transport)
-  if self.tls.ca and self.tls.insecure then cluster:refuse("a certificate authority rules out insecure-skip-tls-verify") end
+  if self.tls.ca and self.tls.insecure then
+    cluster:refuse("a certificate authority rules out insecure-skip-tls-verify")
+  end
   local host, port = authority:match("^(.-):?(%d*)$")
   if not authority:find(":%d+$") then
     host, port = authority, "443"
   end
   -- As in Go, the proxy variables never apply to this machine.
-  if not self.tls.proxy and (host == "localhost" or host == "[::1]" or host:find("^127%.[%d.]+$")) then self.tls.proxy = "" end
+  if not self.tls.proxy and (host == "localhost" or host == "[::1]" or host:find("^127%.[%d.]+$")) then
+    self.tls.proxy = ""
+  end
   local name = scheme == "https://" and cluster:text("tls-server-name")
   if name then
     self.base, self.tls.connect_to = ("https://%s:%s%s"):format(name, port, prefix), ("::%s:%s"):format(host, port)
@@ -144,18 +148,23 @@ function Transport:try(call)
   local credential = self.login:credential()
   if self.certificate ~= credential.certificate then self:close() end
   self.certificate = credential.certificate
-  self.session = self.session or core.http_session(tables.merge(self.tls, { certificate = credential.certificate, key = credential.key }))
+  self.session = self.session
+    or core.http_session(tables.merge(self.tls, { certificate = credential.certificate, key = credential.key }))
 
-  local session, headers = self.session, tables.append({ "Accept: " .. (call.accept or "application/json") }, self.headers)
+  local session, headers =
+    self.session, tables.append({ "Accept: " .. (call.accept or "application/json") }, self.headers)
   headers[#headers + 1] = call.content_type and "Content-Type: " .. call.content_type
   headers[#headers + 1] = credential.authorization and "Authorization: " .. credential.authorization
   local seconds = call.stream_seconds or self.settings.request_timeout
   if not (self.contacted or call.stream_seconds) then seconds = math.min(seconds, FIRST_CONTACT_SECONDS) end
-  local transfer, kept = session:start(call.method, self.base .. call.path, headers, call.body, seconds, call.stream_seconds ~= nil), false
+  local transfer, kept =
+    session:start(call.method, self.base .. call.path, headers, call.body, seconds, call.stream_seconds ~= nil), false
   local _ <close> = tables.closer(function() return kept or transfer:close() end)
 
   local code, err = transfer:status()
-  if self.settings.verbose then self.log:write("debug", ("%s %s: %s"):format(call.method, call.path, code or err.message)) end
+  if self.settings.verbose then
+    self.log:write("debug", ("%s %s: %s"):format(call.method, call.path, code or err.message))
+  end
   if code then
     self:show_warnings(transfer)
     kept = code < 300
@@ -197,7 +206,11 @@ function Transport:explain(err)
     err.message = ("%s did not accept the credential of %s: it is wrong, or has expired"):format(self.address, user)
   elseif err.kind == "TLS" then
     local is_ours = err.message:find("client certificate") or err.message:find("private key")
-    err.message = ("cannot connect securely to %s (%s): %s"):format(self.address, is_ours and user or cluster, err.message)
+    err.message = ("cannot connect securely to %s (%s): %s"):format(
+      self.address,
+      is_ours and user or cluster,
+      err.message
+    )
   elseif retry.is_outage(err) or not err.status then
     err.kind = err.kind == "Limit" and "Limit" or "Unavailable"
     err.message = ("cannot reach %s (%s): %s"):format(self.address, cluster, err.message)

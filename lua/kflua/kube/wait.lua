@@ -15,11 +15,15 @@ local wait = {}
 
 ---@param request kflua.Request
 ---@return string
-local function cache_key(request) return ("%s.%s/%s"):format(request.resource.plural, request.resource.group, request.namespace) end
+local function cache_key(request)
+  return ("%s.%s/%s"):format(request.resource.plural, request.resource.group, request.namespace)
+end
 
 ---@param object table
 ---@return integer
-local function version_of(object) return math.tointeger(tonumber(tables.dig(object, "metadata", "resourceVersion") or "")) or 0 end
+local function version_of(object)
+  return math.tointeger(tonumber(tables.dig(object, "metadata", "resourceVersion") or "")) or 0
+end
 
 --- Notes a write, so that no wait is answered from a cache that has not seen it yet.
 ---@param shared table<string, kflua.SharedCache>
@@ -72,10 +76,15 @@ end
 ---@return table?
 local function follow(backend, entry, request, options, seen)
   local cache, inbox = entry.cache:sync(), Inbox.new()
-  local key, title = (request.namespace or "") .. "/" .. request.name, ("%s %s"):format(request.resource.kind, request.name)
+  local key, title =
+    (request.namespace or "") .. "/" .. request.name, ("%s %s"):format(request.resource.kind, request.name)
   local _ <close> = cache:listen(key, function(type, object) inbox:push { type = type, object = object } end)
   local first = cache.objects[key]
-  if not first or version_of(first) < (entry.written[request.name] or 0) or options.uid and first.metadata.uid ~= options.uid then
+  if
+    not first
+    or version_of(first) < (entry.written[request.name] or 0)
+    or options.uid and first.metadata.uid ~= options.uid
+  then
     first = fetch(backend, request)
   end
   if not first and not options.deleted and not options.appear then
@@ -100,7 +109,12 @@ local function follow(backend, entry, request, options, seen)
       elseif options.condition and ending_of(object) then
         local ending, why = ending_of(object)
         local cause = table.concat({ tables.dig(why, "reason") or ending, tables.dig(why, "message") }, ": ")
-        local message = ("%s has %s, and will never be %s (%s)"):format(title, ending == "Failed" and "failed" or "finished", options.condition, cause)
+        local message = ("%s has %s, and will never be %s (%s)"):format(
+          title,
+          ending == "Failed" and "failed" or "finished",
+          options.condition,
+          cause
+        )
         error(core.error("Failed", message, { object = core.copy(object), reason = tables.dig(why, "reason") }))
       end
     end
@@ -117,7 +131,11 @@ function wait.run(backend, shared, request, options)
   local key = cache_key(request)
   local entry = shared[key]
   if not entry or entry.cache.failure then
-    entry = { cache = Cache.start(backend, { resource = request.resource, namespace = request.namespace }), waiters = 0, written = {} }
+    entry = {
+      cache = Cache.start(backend, { resource = request.resource, namespace = request.namespace }),
+      waiters = 0,
+      written = {},
+    }
     shared[key] = entry
   end
   entry.waiters = entry.waiters + 1
@@ -133,7 +151,12 @@ function wait.run(backend, shared, request, options)
   if task:join(options.timeout) then return tasks.unwrap(task:outcome()) end
   task:cancel()
   local goal = options.deleted and "be deleted" or options.condition and "be " .. options.condition or "pass its test"
-  local message = ("timed out after %s waiting for %s %s to %s"):format(format.duration(options.timeout), request.resource.kind, request.name, goal)
+  local message = ("timed out after %s waiting for %s %s to %s"):format(
+    format.duration(options.timeout),
+    request.resource.kind,
+    request.name,
+    goal
+  )
   error(core.error("Timeout", message, { object = core.copy(seen.object) }))
 end
 

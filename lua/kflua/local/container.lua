@@ -54,7 +54,8 @@ local function variables_of(pod, spec, folder)
     if source.fieldRef then
       value = field_value(pod, source.fieldRef.fieldPath)
     elseif source.secretKeyRef then
-      value = os.getenv(variable.name) or error(("the secret %s needs a variable of that name"):format(variable.name), 0)
+      value = os.getenv(variable.name)
+        or error(("the secret %s needs a variable of that name"):format(variable.name), 0)
     else
       value = value == message_path and ("%s/%s.message"):format(folder, spec.name) or expand(value, variables)
     end
@@ -69,13 +70,15 @@ end
 ---@param mount table
 ---@param target string
 local function write_files(store, pod, source, mount, target)
-  local map = store:get("configmaps", pod.metadata.namespace, source.name) or error(('configmap "%s" not found'):format(source.name), 0)
+  local map = store:get("configmaps", pod.metadata.namespace, source.name)
+    or error(('configmap "%s" not found'):format(source.name), 0)
   local items = source.items
     or tables.map(core.keys(tables.merge(map.data, map.binaryData)), function(key) return { key = key, path = key } end)
   for _, item in ipairs(items) do
     if not mount.subPath or mount.subPath == item.path then
       local path = mount.subPath and target or target .. "/" .. item.path
-      local content = tables.dig(map, "data", item.key) or core.base64_decode(tables.dig(map, "binaryData", item.key) or "")
+      local content = tables.dig(map, "data", item.key)
+        or core.base64_decode(tables.dig(map, "binaryData", item.key) or "")
       core.fs.make_folder(files.folder_of(path))
       core.fs.remove(path)
       core.fs.write(path, content or "", item.mode or source.defaultMode or tonumber("644", 8))
@@ -113,7 +116,8 @@ end
 function container.start(node, pod, spec)
   local folder = node:folder_of(pod)
   local variables, work = variables_of(pod, spec, folder), working_folder(node.store, pod, spec, folder)
-  local command = { node.supervisor, ("%s/%s.status"):format(folder, spec.name), ("%s/%s.log"):format(folder, spec.name), work }
+  local command =
+    { node.supervisor, ("%s/%s.status"):format(folder, spec.name), ("%s/%s.log"):format(folder, spec.name), work }
   for _, argument in ipairs(tables.append(tables.append({}, spec.command), spec.args)) do
     command[#command + 1] = expand(argument, variables)
   end
@@ -130,7 +134,9 @@ end
 ---@param report? string Read from the folder if it is not given.
 ---@return table?
 function container.ending(folder, name, report)
-  local code, time, problem = (report or core.fs.read(("%s/%s.status"):format(folder, name)) or ""):match("^(%d+) (%d+)%.(%d+ .*)\n")
+  local code, time, problem = (report or core.fs.read(("%s/%s.status"):format(folder, name)) or ""):match(
+    "^(%d+) (%d+)%.(%d+ .*)\n"
+  )
   if not code then return nil end
   local micros, cause = problem:match("^(%d+) (.*)$")
   local message = cause ~= "" and cause or core.fs.read(("%s/%s.message"):format(folder, name), 0, MAX_MESSAGE)

@@ -45,7 +45,12 @@ function Local.open(settings, log)
   }, Local)
   self.node = Node.new(self.store, {
     create = function(pod)
-      return self:request { verb = "create", resource = resources.known.pods, namespace = pod.metadata.namespace, body = pod }
+      return self:request {
+        verb = "create",
+        resource = resources.known.pods,
+        namespace = pod.metadata.namespace,
+        body = pod,
+      }
     end,
     delete = function(plural, object) self:remove(plural, object, {}) end,
     on_failure = function(err)
@@ -83,7 +88,9 @@ end
 function Local:get(request)
   local plural = request.resource.plural
   local object = self:found(request, self.store:get(plural, request.namespace, request.name))
-  if RUN_BY_NODE[plural] and self.node:review(object) then object = self.store:get(plural, request.namespace, request.name) end
+  if RUN_BY_NODE[plural] and self.node:review(object) then
+    object = self.store:get(plural, request.namespace, request.name)
+  end
   return self:found(request, object)
 end
 
@@ -99,8 +106,12 @@ function Local:list(request)
   local key, value = (query.labelSelector or ""):match("^([%w./_-]+)=([%w._-]+)")
   for object in self.store:each(plural, request.namespace, key and ('"%s":"%s"'):format(key, value), after) do
     local own = object.metadata
-    if RUN_BY_NODE[plural] and self.node:review(object) then object = self.store:get(plural, own.namespace, own.name) end
-    if object and matches(object) then items[#items + 1] = request.metadata_only and { metadata = object.metadata } or object end
+    if RUN_BY_NODE[plural] and self.node:review(object) then
+      object = self.store:get(plural, own.namespace, own.name)
+    end
+    if object and matches(object) then
+      items[#items + 1] = request.metadata_only and { metadata = object.metadata } or object
+    end
     if #items == query.limit then
       metadata.continue = ("%s %s/%s"):format(metadata.resourceVersion, own.namespace, own.name)
       break
@@ -123,7 +134,13 @@ function Local:admit(request, object, old)
   end
   for _, field in ipairs(old and { "resourceVersion", "uid" } or {}) do
     if metadata[field] and metadata[field] ~= old.metadata[field] then
-      status.raise(409, "Conflict", 'Operation cannot be fulfilled on %s "%s": the object has been modified', plural, metadata.name)
+      status.raise(
+        409,
+        "Conflict",
+        'Operation cannot be fulfilled on %s "%s": the object has been modified',
+        plural,
+        metadata.name
+      )
     end
   end
   if old and request.subresource == "status" then
@@ -141,7 +158,14 @@ function Local:admit(request, object, old)
   object.metadata.namespace = request.namespace
   local ok, problem = pcall(validate.object, object, old, self.runs_images)
   if problem then
-    status.raise(422, "Invalid", '%s "%s" is invalid: %s', object.kind, metadata.name, ok and problem or "a field has the wrong type")
+    status.raise(
+      422,
+      "Invalid",
+      '%s "%s" is invalid: %s',
+      object.kind,
+      metadata.name,
+      ok and problem or "a field has the wrong type"
+    )
   end
   if tables.dig(request.query, "dryRun") or old and core.equal(old, object) then return object end
   if not old and RUN_BY_NODE[plural] then self.node:claim(object) end
@@ -170,7 +194,9 @@ function Local:write(request)
     status.raise(422, "Invalid", "%s is invalid: metadata.name must be a valid name", request.resource.kind)
   end
   local object = self.store:change(request.resource.plural, request.namespace, name, function(old)
-    if old and request.verb == "create" then status.raise(409, "AlreadyExists", '%s "%s" already exists', request.resource.plural, name) end
+    if old and request.verb == "create" then
+      status.raise(409, "AlreadyExists", '%s "%s" already exists', request.resource.plural, name)
+    end
     if request.verb ~= "create" and request.patch_type ~= "apply" then self:found(request, old) end
     local admitted
     admitted, change = self:admit(request, proposed(request, old), old)
@@ -192,13 +218,16 @@ function Local:remove(plural, object, options)
     change = plural == "pods" and not Node.has_ended(current) and "TERMINATING" or "DELETED"
     if change == "TERMINATING" then
       local grace = options.gracePeriodSeconds or current.spec.terminationGracePeriodSeconds or 30
-      current.metadata.deletionGracePeriodSeconds, current.metadata.deletionTimestamp = grace, core.time.format(core.time.now() + grace, 3)
+      current.metadata.deletionGracePeriodSeconds, current.metadata.deletionTimestamp =
+        grace, core.time.format(core.time.now() + grace, 3)
     end
     return change
   end)
   if plural == "pods" then
     if change == "DELETED" then core.fs.remove(self.node:folder_of(object)) end
-    if change == "TERMINATING" then self.node:review(removed --[[@as table]]) end
+    if change == "TERMINATING" then
+      self.node:review(removed --[[@as table]])
+    end
     return removed
   end
   local run_id = tables.dig(metadata, "labels", "kflua/record") == "header" and metadata.labels["kflua/run"]
@@ -220,7 +249,14 @@ function Local:delete(request)
   local object, options = self:get(request), request.body or {}
   for field, expected in pairs(options.preconditions or {}) do
     if object.metadata[field] ~= expected then
-      status.raise(409, "Conflict", "Precondition failed: %s in precondition: %s, in object: %s", field, expected, object.metadata[field])
+      status.raise(
+        409,
+        "Conflict",
+        "Precondition failed: %s in precondition: %s, in object: %s",
+        field,
+        expected,
+        object.metadata[field]
+      )
     end
   end
   return not options.dryRun and self:remove(request.resource.plural, object, options) or object
@@ -271,7 +307,9 @@ end
 
 ---@param run_id string
 ---@return kflua.Workspace
-function Local:workspace(run_id) return { path = ("%s/workspaces/%s/%s"):format(self.store.home, self.namespace, run_id) } end
+function Local:workspace(run_id)
+  return { path = ("%s/workspaces/%s/%s"):format(self.store.home, self.namespace, run_id) }
+end
 
 --- A port that is free now, and that no other peer has been given.
 ---@param service string

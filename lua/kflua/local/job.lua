@@ -14,7 +14,8 @@ local function pod_for(object, index)
   local name, uid, template = object.metadata.name, object.metadata.uid, core.copy(object.spec.template)
   local metadata, indexed = template.metadata or {}, { [INDEX] = index and tostring(index) }
   metadata.name = ("%s-%s%s"):format(name:sub(1, 50), index and index .. "-" or "", core.random_hex(3))
-  metadata.namespace, metadata.annotations = object.metadata.namespace, tables.unless_empty(tables.merge(metadata.annotations, indexed))
+  metadata.namespace, metadata.annotations =
+    object.metadata.namespace, tables.unless_empty(tables.merge(metadata.annotations, indexed))
   metadata.labels = tables.merge(metadata.labels, indexed, {
     ["job-name"] = name,
     ["batch.kubernetes.io/job-name"] = name,
@@ -33,8 +34,10 @@ end
 ---@param failure? { reason: string, message: string }
 function job.conclude(object, failure)
   local now = core.time.format()
-  local condition = tables.merge(failure, { type = failure and "Failed" or "Complete", status = "True", lastTransitionTime = now })
-  object.status.conditions, object.status.active, object.status.completionTime = { condition }, nil, not failure and now or nil
+  local condition =
+    tables.merge(failure, { type = failure and "Failed" or "Complete", status = "True", lastTransitionTime = now })
+  object.status.conditions, object.status.active, object.status.completionTime =
+    { condition }, nil, not failure and now or nil
 end
 
 ---@param node kflua.Node
@@ -54,7 +57,8 @@ local function run_pods(node, object, counts, running)
         end
       end)
       if not exists then error { reason = "Deleted", message = "the Job was deleted" } end
-      local pod = node.pods[node.create(pod_for(object, spec.completionMode == "Indexed" and i - 1 or nil)).metadata.uid]
+      local pod =
+        node.pods[node.create(pod_for(object, spec.completionMode == "Indexed" and i - 1 or nil)).metadata.uid]
       running[pod] = true
       pod.task:join()
       running[pod] = nil

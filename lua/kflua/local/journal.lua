@@ -64,7 +64,9 @@ function Journal:read(from, to, tell)
       local text, done = core.fs.read(self.folder .. "/" .. base, from - base, to - from) or "", 0
       for stop in text:gmatch("\n()") do
         local plural, namespace, type, start = text:match("^\t(%l+) (%S+) (%u+) ()", done + 1)
-        if plural and text:sub(stop - 2, stop - 2) == "}" then tell(plural, namespace, type, text:sub(start, stop - 2)) end
+        if plural and text:sub(stop - 2, stop - 2) == "}" then
+          tell(plural, namespace, type, text:sub(start, stop - 2))
+        end
         done = stop - 1
       end
       from = bases[i + 1] and math.min(bases[i + 1], to) or from + done

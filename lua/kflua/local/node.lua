@@ -32,7 +32,14 @@ Node.__index = Node
 ---@param hooks table Its `create`, `delete` and `on_failure`.
 ---@return kflua.Node
 function Node.new(store, hooks)
-  local fields = { store = store, pods = {}, processes = {}, tasks = {}, probed = {}, cpu = Semaphore.new(core.system.cores() * 1000) }
+  local fields = {
+    store = store,
+    pods = {},
+    processes = {},
+    tasks = {},
+    probed = {},
+    cpu = Semaphore.new(core.system.cores() * 1000),
+  }
   return setmetatable(tables.merge(hooks, fields), Node)
 end
 
@@ -139,7 +146,10 @@ function Node:bury(id)
       self.store:edit("jobs", object, function(current)
         current.status.succeeded = succeeded[current.metadata.uid]
         local complete = (current.status.succeeded or 0) >= (current.spec.completions or current.spec.parallelism or 1)
-        job.conclude(current, not complete and { reason = "DriverStopped", message = "it was stopped with kflua" } or nil)
+        job.conclude(
+          current,
+          not complete and { reason = "DriverStopped", message = "it was stopped with kflua" } or nil
+        )
       end)
     end
   end

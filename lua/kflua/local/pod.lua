@@ -43,9 +43,13 @@ local function status_of(spec, states, is_over)
       return { name = each.name, state = state, ready = state.running ~= nil, restartCount = 0 }
     end))
   end
-  local status = { initContainerStatuses = statuses(spec.initContainers), containerStatuses = statuses(spec.containers) }
+  local status =
+    { initContainerStatuses = statuses(spec.initContainers), containerStatuses = statuses(spec.containers) }
   status.phase = is_over and (succeeded and "Succeeded" or "Failed") or started and "Running" or "Pending"
-  status.conditions = { { type = "PodScheduled", status = "True" }, { type = "Ready", status = status.phase == "Running" and "True" or "False" } }
+  status.conditions = {
+    { type = "PodScheduled", status = "True" },
+    { type = "Ready", status = status.phase == "Running" and "True" or "False" },
+  }
   return status
 end
 
@@ -58,11 +62,13 @@ function Pod.settle(pod, folder)
     local ending, before = container.ending(folder, spec.name), tables.named(pod.status.containerStatuses, spec.name)
     disrupted = disrupted or i == 1 and not ending
     states[spec.name] = { terminated = ending or killed() }
-    states[spec.name].terminated.startedAt = tables.dig(before, "state", "running", "startedAt") or pod.metadata.creationTimestamp
+    states[spec.name].terminated.startedAt = tables.dig(before, "state", "running", "startedAt")
+      or pod.metadata.creationTimestamp
   end
   pod.status = status_of(pod.spec, states, true)
   if not disrupted then return end
-  local condition = { type = "DisruptionTarget", status = "True", reason = "DriverStopped", message = "it was stopped with kflua" }
+  local condition =
+    { type = "DisruptionTarget", status = "True", reason = "DriverStopped", message = "it was stopped with kflua" }
   table.insert(pod.status.conditions, condition)
 end
 
@@ -76,7 +82,9 @@ function Pod:publish(status)
     return is_over and pod.metadata.deletionTimestamp and "DELETED" or nil
   end)
   self.object.status = status
-  if is_over and (not current or current.metadata.deletionTimestamp) then core.fs.remove(self.node:folder_of(self.object)) end
+  if is_over and (not current or current.metadata.deletionTimestamp) then
+    core.fs.remove(self.node:folder_of(self.object))
+  end
 end
 
 ---@private
@@ -101,7 +109,8 @@ end
 function Pod:start_container(spec)
   local ok, child, channel = pcall(container.start, self.node, self.object, spec)
   if not ok then
-    self.states[spec.name] = { terminated = { exitCode = 128, reason = "StartError", message = tostring(child), finishedAt = now() } }
+    self.states[spec.name] =
+      { terminated = { exitCode = 128, reason = "StartError", message = tostring(child), finishedAt = now() } }
     return
   end
   local started = now()
@@ -130,7 +139,9 @@ function Pod:run_containers(specs, deadline)
   if next(self.channels) then self.changed:wait(RUNNING_DELAY) end
   while next(self.channels) do
     local status = status_of(self.object.spec, self.states, false)
-    if not core.equal(status.containerStatuses, self.object.status.containerStatuses) then self:publish(core.copy(status)) end
+    if not core.equal(status.containerStatuses, self.object.status.containerStatuses) then
+      self:publish(core.copy(status))
+    end
     if core.now() >= deadline and not self.stopping then
       self.reason = "DeadlineExceeded"
       self:stop(self.object.spec.terminationGracePeriodSeconds or 30)
@@ -149,14 +160,20 @@ end
 function Pod:admit()
   local wanted = 0
   for _, spec in ipairs(self.object.spec.containers) do
-    wanted = wanted + core.quantity(tables.dig(spec, "resources", "requests", "cpu") or tables.dig(spec, "resources", "limits", "cpu") or 0)
+    wanted = wanted
+      + core.quantity(
+        tables.dig(spec, "resources", "requests", "cpu") or tables.dig(spec, "resources", "limits", "cpu") or 0
+      )
   end
   if wanted == 0 or tables.dig(self.object.metadata, "annotations", "kflua/gang") then return nil end
   local cpu, cores = self.node.cpu, core.system.cores()
   wanted = math.min(math.ceil(wanted * 1000), cores * 1000)
   if cpu:has_room(wanted) then return cpu:take(wanted) end
   local message = ("Insufficient cpu: other pods have asked for this machine's %d cores"):format(cores)
-  self:publish { phase = "Pending", conditions = { { type = "PodScheduled", status = "False", reason = "Unschedulable", message = message } } }
+  self:publish {
+    phase = "Pending",
+    conditions = { { type = "PodScheduled", status = "False", reason = "Unschedulable", message = message } },
+  }
   local share
   self.admission = core.spawn("child", function() share = cpu:take(wanted) end)
   self.admission:join()

@@ -18,7 +18,9 @@ function streams.watch(store, request, failures)
   local inbox, matches, wanted = Inbox.new(), selector.matcher(request.query), request.resource.plural
   local version = math.tointeger(tonumber(tables.dig(request.query, "resourceVersion") or ""))
   local listening = store.journal:listen(version, function(plural, namespace, type, json)
-    if type == "EXPIRED" or plural == wanted and namespace == (request.namespace or namespace) then inbox:push { type = type, json = json } end
+    if type == "EXPIRED" or plural == wanted and namespace == (request.namespace or namespace) then
+      inbox:push { type = type, json = json }
+    end
   end)
   failures[inbox] = true
   local function next_event()
@@ -27,7 +29,9 @@ function streams.watch(store, request, failures)
       if change.err then error(change.err, 0) end
       if change.type == "EXPIRED" then status.raise(410, "Expired", "the watch fell too far behind") end
       local ok, object = pcall(core.json.decode, change.json)
-      if ok and matches(object) then return { type = change.type == "TERMINATING" and "MODIFIED" or change.type, object = object } end
+      if ok and matches(object) then
+        return { type = change.type == "TERMINATING" and "MODIFIED" or change.type, object = object }
+      end
       -- It may have had the labels until now. A cache passes over the deletion of what it does not hold.
       if ok and change.type == "MODIFIED" then return { type = "DELETED", object = object } end
     end
@@ -66,7 +70,8 @@ function streams.logs(backend, request)
   for _, option in ipairs { "previous", "timestamps", "sinceSeconds" } do
     if query[option] then status.raise(400, "BadRequest", "the log option %s is not supported locally", option) end
   end
-  local pod = backend:request { verb = "get", resource = request.resource, namespace = request.namespace, name = request.name }
+  local pod =
+    backend:request { verb = "get", resource = request.resource, namespace = request.namespace, name = request.name }
   local name, folder = query.container or pod.spec.containers[1].name, backend.node:folder_of(pod)
   if not (tables.named(pod.spec.containers, name) or tables.named(pod.spec.initContainers, name)) then
     status.raise(400, "BadRequest", "container %s is not valid for pod %s", name, request.name)
@@ -76,18 +81,22 @@ function streams.logs(backend, request)
 
   local changed, is_over, watcher, listening = core.signal(), not query.follow or backend.node.has_ended(pod), nil, nil
   local function has_ended(object)
-    local statuses = tables.append(tables.append({}, object.status.containerStatuses), object.status.initContainerStatuses)
+    local statuses =
+      tables.append(tables.append({}, object.status.containerStatuses), object.status.initContainerStatuses)
     return backend.node.has_ended(object) or tables.dig(tables.named(statuses, name), "state", "terminated") ~= nil
   end
   is_over = is_over or has_ended(pod)
   if not is_over then
     watcher = core.fs.watch(folder, changed)
-    listening = backend.store.journal:listen(math.tointeger(tonumber(pod.metadata.resourceVersion)), function(plural, _, type, json)
-      if plural == "pods" and json:find(pod.metadata.uid, 1, true) or type == "EXPIRED" then
-        is_over = is_over or type == "DELETED" or type == "EXPIRED" or has_ended(core.json.decode(json))
-        changed:notify()
+    listening = backend.store.journal:listen(
+      math.tointeger(tonumber(pod.metadata.resourceVersion)),
+      function(plural, _, type, json)
+        if plural == "pods" and json:find(pod.metadata.uid, 1, true) or type == "EXPIRED" then
+          is_over = is_over or type == "DELETED" or type == "EXPIRED" or has_ended(core.json.decode(json))
+          changed:notify()
+        end
       end
-    end)
+    )
   end
   local function next_piece()
     while true do

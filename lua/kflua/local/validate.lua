@@ -26,7 +26,9 @@ end
 ---@param container table
 ---@return string?
 local function container_problem(spec, container)
-  if type(container.name) ~= "string" or names.label_problem(container.name) then return "a container needs a valid name" end
+  if type(container.name) ~= "string" or names.label_problem(container.name) then
+    return "a container needs a valid name"
+  end
   if #(container.command or {}) == 0 then return "an image's own command is not supported locally: give a command" end
   for _, field in ipairs(REFUSED_IN_CONTAINER) do
     if container[field] then return ("a container's %s is not supported locally"):format(field) end
@@ -53,7 +55,9 @@ function validate.pod(spec, runs_images)
   if #(tables.dig(spec, "containers") or {}) == 0 then return "spec.containers: Required value" end
   for _, container in ipairs(tables.append(tables.append({}, spec.initContainers), spec.containers)) do
     if container.image and not runs_images then
-      return ("it names the image %s, and no cluster is configured; --local runs its command on this machine"):format(container.image)
+      return ("it names the image %s, and no cluster is configured; --local runs its command on this machine"):format(
+        container.image
+      )
     end
     local problem = container_problem(spec, container)
     if problem then return problem end
@@ -101,9 +105,13 @@ function validate.object(object, old, runs_images)
   elseif old and object.kind == "Pod" then
     if not core.equal(old.spec, object.spec) then return "spec: Forbidden: a pod's spec cannot change" end
   elseif old and object.kind == "Job" then
-    if not core.equal(old.spec.template, tables.dig(object, "spec", "template")) then return "spec.template: field is immutable" end
+    if not core.equal(old.spec.template, tables.dig(object, "spec", "template")) then
+      return "spec.template: field is immutable"
+    end
   elseif object.kind == "Pod" then
-    if tables.dig(object, "spec", "restartPolicy") ~= "Never" then return "a restartPolicy but Never is not supported locally" end
+    if tables.dig(object, "spec", "restartPolicy") ~= "Never" then
+      return "a restartPolicy but Never is not supported locally"
+    end
     return validate.pod(object.spec, runs_images)
   elseif object.kind == "Job" then
     for _, field in ipairs(REFUSED_IN_JOB) do

@@ -32,7 +32,13 @@ return function(backend, policies, log)
   local function send(request, changes) return backend:request(tables.merge(request, changes)) end
 
   local function fetch(request, subresource)
-    return backend:request { verb = "get", resource = request.resource, namespace = request.namespace, name = request.name, subresource = subresource }
+    return backend:request {
+      verb = "get",
+      resource = request.resource,
+      namespace = request.namespace,
+      name = request.name,
+      subresource = subresource,
+    }
   end
 
   local function proposed(request, old)
@@ -48,7 +54,10 @@ return function(backend, policies, log)
       local old = fetch(request)
       local wanted = judge(proposed(request, old), { operation = "patch", old = old })
       local version = tables.dig(wanted, "metadata", "resourceVersion") or old.metadata.resourceVersion
-      local operations = tables.append(core.patch.diff(old, wanted), { { op = "add", path = "/metadata/resourceVersion", value = version } })
+      local operations = tables.append(
+        core.patch.diff(old, wanted),
+        { { op = "add", path = "/metadata/resourceVersion", value = version } }
+      )
       local ok, reply = tasks.try(send, request, { patch_type = "json", body = operations })
       local lost_race = core.is_error(reply, "Conflict") and version == old.metadata.resourceVersion
       if ok or not lost_race or race == MAX_RACES then return tasks.unwrap(ok, reply) end
@@ -71,7 +80,8 @@ return function(backend, policies, log)
   local function scale(request)
     local old = fetch(request)
     local replicas = tables.dig(proposed(request, fetch(request, "scale")), "spec", "replicas")
-    local spec = old.kind == "PyTorchJob" and { pytorchReplicaSpecs = { Worker = { replicas = replicas } } } or { replicas = replicas }
+    local spec = old.kind == "PyTorchJob" and { pytorchReplicaSpecs = { Worker = { replicas = replicas } } }
+      or { replicas = replicas }
     judge(core.patch.merge(old, { spec = spec }), { operation = "patch", old = old, only = "validate" })
     return backend:request(request)
   end
@@ -85,7 +95,10 @@ return function(backend, policies, log)
       if request.subresource == "scale" then return scale(request) end
       if request.patch_type == "apply" then return apply(request) end
       if verb == "patch" then return patch(request) end
-      return send(request, { body = judge(request.body, { operation = verb, old = verb == "update" and fetch(request) or nil }) })
+      return send(
+        request,
+        { body = judge(request.body, { operation = verb, old = verb == "update" and fetch(request) or nil }) }
+      )
     end,
   })
 end

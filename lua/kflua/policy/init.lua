@@ -44,7 +44,8 @@ local MAX_BYTES = 64 << 20
 function policy.bounded(fn, ...)
   local ok, result = core.bounded(MAX_INSTRUCTIONS, MAX_BYTES, fn, ...)
   if ok then return true, result end
-  return false, ok == nil and ("the policy passed its %s budget"):format(result) or "the policy failed: " .. tostring(result)
+  return false,
+    ok == nil and ("the policy passed its %s budget"):format(result) or "the policy failed: " .. tostring(result)
 end
 
 ---@param pods kflua.PodUse[]
@@ -71,7 +72,12 @@ local function call(report, each, fn, object, options)
   local title = ("%s/%s"):format(report.object.kind, tables.dig(report.object, "metadata", "name") or "")
   local function noter(list)
     return function(_, message, field)
-      list[#list + 1] = { policy = each.name, object = title, field = field and tostring(field), message = format.clip(tostring(message), 2000) }
+      list[#list + 1] = {
+        policy = each.name,
+        object = title,
+        field = field and tostring(field),
+        message = format.clip(tostring(message), 2000),
+      }
     end
   end
   local ctx = {
@@ -112,7 +118,12 @@ end
 ---@param violation kflua.Violation
 ---@return string
 function policy.describe(violation)
-  return ("%s: %s%s [%s]"):format(violation.object, violation.field and violation.field .. ": " or "", violation.message, violation.policy)
+  return ("%s: %s%s [%s]"):format(
+    violation.object,
+    violation.field and violation.field .. ": " or "",
+    violation.message,
+    violation.policy
+  )
 end
 
 ---@param violations kflua.Violation[]

@@ -14,7 +14,8 @@ local function safe_globals()
   for _, library in ipairs { "json", "yaml", "patch", "time" } do
     kf[library] = tables.merge(core[library])
   end
-  local env = { math = tables.merge(math), string = tables.merge(string), table = tables.merge(table), utf8 = tables.merge(utf8) }
+  local env =
+    { math = tables.merge(math), string = tables.merge(string), table = tables.merge(table), utf8 = tables.merge(utf8) }
   for name in pairs(BASICS) do
     env[name] = _G[name]
   end
@@ -59,7 +60,8 @@ function load.configured(settings, scripts)
   end
   for _, entry in ipairs(settings.policies) do
     local given = tables.named(by_path, entry.name)
-    local script = given and not tables.named(scripts:list("policies"), entry.name) and given or scripts:configured("policies", entry)
+    local script = given and not tables.named(scripts:list("policies"), entry.name) and given
+      or scripts:configured("policies", entry)
     policies[#policies + 1], named[script] = load.script(script, entry), true
   end
   for _, script in ipairs(tables.append(tables.append({}, scripts:list("policies")), by_path)) do

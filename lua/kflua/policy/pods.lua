@@ -12,7 +12,8 @@ local tables = require "kflua.base.tables"
 ---@return number
 local function copies(value)
   local parallelism = tonumber(value.parallelism or value.parallelTrialCount)
-  return (tonumber(value.replicas) or 1) * math.min(parallelism or 1, parallelism and tonumber(value.completions) or math.huge)
+  return (tonumber(value.replicas) or 1)
+    * math.min(parallelism or 1, parallelism and tonumber(value.completions) or math.huge)
 end
 
 ---@param found kflua.PodUse[]
@@ -28,7 +29,9 @@ local function search(found, value, field, replicas)
     end
   else
     for key, child in tables.sorted(value) do
-      if type(child) == "table" and key ~= "status" and key ~= "metadata" then search(found, child, field .. key .. ".", replicas * copies(value)) end
+      if type(child) == "table" and key ~= "status" and key ~= "metadata" then
+        search(found, child, field .. key .. ".", replicas * copies(value))
+      end
     end
   end
 end
@@ -38,7 +41,12 @@ end
 return function(object)
   local found, trainer = {}, object.kind == "TrainJob" and tables.dig(object, "spec", "trainer")
   -- An array's item stands for as many as may run beside it.
-  search(found, object, "", math.max(tonumber(tables.dig(object, "metadata", "annotations", "kflua/parallelism")) or 1, 1))
+  search(
+    found,
+    object,
+    "",
+    math.max(tonumber(tables.dig(object, "metadata", "annotations", "kflua/parallelism")) or 1, 1)
+  )
   if trainer then -- its pods are in a runtime elsewhere; this much of them is here
     local spec = { containers = { { name = "node", image = trainer.image, resources = trainer.resourcesPerNode } } }
     found[#found + 1] = { spec = spec, replicas = trainer.numNodes or 1, field = "spec.trainer", template = {} }

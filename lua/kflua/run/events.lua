@@ -21,7 +21,8 @@ local events = {}
 
 ---@alias kflua.Handlers { name: string, fn: fun(event: kflua.Event) }[]
 
-local known = check.one_of("step.waiting", "step.started", "step.retrying", "step.succeeded", "step.failed", "run.finished")
+local known =
+  check.one_of("step.waiting", "step.started", "step.retrying", "step.succeeded", "step.failed", "run.finished")
 
 ---@type kflua.Handlers
 local for_every_run = {}
@@ -31,7 +32,10 @@ local for_every_run = {}
 ---@param fn fun(event: kflua.Event)
 function events.on(name, fn)
   local run = context.get().run
-  table.insert(run and run.handlers or for_every_run, { name = check.argument("kf.on", name, known), fn = check.argument("kf.on", fn, check.callable) })
+  table.insert(
+    run and run.handlers or for_every_run,
+    { name = check.argument("kf.on", name, known), fn = check.argument("kf.on", fn, check.callable) }
+  )
 end
 
 --- Handlers may wait. One that fails is reported, and changes nothing.
@@ -44,7 +48,9 @@ function events.emit(run, event)
     for _, handler in ipairs(handlers) do
       if handler.name == event.event then
         local ok, err = pcall(core.shield, tasks.GRACE, handler.fn, core.copy(event))
-        if not ok then run.log:write("warn", ("a handler of %s failed: %s"):format(event.event, tostring(err)), nil, true) end
+        if not ok then
+          run.log:write("warn", ("a handler of %s failed: %s"):format(event.event, tostring(err)), nil, true)
+        end
       end
     end
   end

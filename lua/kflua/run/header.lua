@@ -47,7 +47,15 @@ function header.get(backend, id)
     error(core.error("Invalid", ("the ConfigMap %s is not a run's"):format(object.metadata.name)))
   end
   if tables.dig(object, "data", "format") ~= header.FORMAT then
-    error(core.error("Invalid", ("the record of run %s has format %s, which needs a newer kflua"):format(id, tables.dig(object, "data", "format"))))
+    error(
+      core.error(
+        "Invalid",
+        ("the record of run %s has format %s, which needs a newer kflua"):format(
+          id,
+          tables.dig(object, "data", "format")
+        )
+      )
+    )
   end
   return object
 end
@@ -60,7 +68,10 @@ end
 function header.list(backend, namespace, script)
   local query = { labelSelector = "kflua/record=header" .. (script and ",kflua/script=" .. naming.label(script) or "") }
   local list = pages.all(backend, { resource = resources.known.configmaps, namespace = namespace, query = query })
-  table.sort(list, function(a, b) return (tables.dig(a, "data", "created") or "") > (tables.dig(b, "data", "created") or "") end)
+  table.sort(
+    list,
+    function(a, b) return (tables.dig(a, "data", "created") or "") > (tables.dig(b, "data", "created") or "") end
+  )
   return list
 end
 

@@ -50,7 +50,9 @@ function Run:session(declared)
   if self.own_session then return self.own_session end
   local settings, given = self.options.configure(declared)
   local session = Session.new(settings, self.log)
-  if settings.dry_run then session.preview = require("kflua.run.preview").new(function(err) self:abort(err) end, self.options.show) end
+  if settings.dry_run then
+    session.preview = require("kflua.run.preview").new(function(err) self:abort(err) end, self.options.show)
+  end
   self.own_session, self.given = session, given
   if not declared then require("kflua.run.params").check({}, given) end
   session:policies()
@@ -112,7 +114,11 @@ function Run:begin(found)
   )
   local record = require("kflua.run.record").open(self, not found)
   self.resumed = found ~= nil and #record.history.order > 0
-  self.log:write("info", ("%s run %s on %s"):format(self.resumed and "resuming" or "starting", self.id, self:backend().title), { run = self.id })
+  self.log:write(
+    "info",
+    ("%s run %s on %s"):format(self.resumed and "resuming" or "starting", self.id, self:backend().title),
+    { run = self.id }
+  )
   for _, leftover in ipairs(found and require("kflua.run.objects").list(self:session(), self.id, record.history) or {}) do
     local step = leftover.labels["kflua/step"] or ""
     self.leftovers[step] = tables.append(self.leftovers[step] or {}, { leftover })
@@ -188,9 +194,14 @@ function Run:cache(resource, namespace)
     if resource.kind == "Pod" then
       options.trim = require("kflua.attempt.reading").trim
     elseif resource.kind == "Event" then -- they carry no labels
-      query, options.group = { fieldSelector = "type=Warning" }, function(event) return tables.dig(event, "involvedObject", "uid") end
+      query, options.group =
+        { fieldSelector = "type=Warning" }, function(event) return tables.dig(event, "involvedObject", "uid") end
     end
-    self.caches[name] = require("kflua.kube.cache").start(self:backend(), { resource = resource, namespace = namespace, query = query }, options)
+    self.caches[name] = require("kflua.kube.cache").start(
+      self:backend(),
+      { resource = resource, namespace = namespace, query = query },
+      options
+    )
   end
   return self.caches[name]
 end
@@ -230,7 +241,9 @@ end
 ---@param fn function
 ---@return any ...
 function Run:do_once(name, fn)
-  if self.once[name] and not context.get().retrying then core.misuse(("kf.once: the name '%s' is used twice"):format(name)) end
+  if self.once[name] and not context.get().retrying then
+    core.misuse(("kf.once: the name '%s' is used twice"):format(name))
+  end
   self.once[name] = true
   local preview = self:session().preview
   if preview then preview:stop(("the side effect '%s'"):format(name)) end
@@ -260,15 +273,22 @@ end
 ---@param err any
 function Run:conclude(err)
   local is_detached = core.is_error(err) and err.detached
-  local state = not err and "Succeeded" or core.is_error(err, "Cancelled") and err.interrupted and "Cancelled" or "Failed"
+  local state = not err and "Succeeded"
+    or core.is_error(err, "Cancelled") and err.interrupted and "Cancelled"
+    or "Failed"
   local message = err and format.clip(tostring(err), 2000) or nil
   if self.record then
     if not is_detached and state ~= "Failed" then self:stop_leftovers() end
     pcall(self.record.flush, self.record)
   end
-  if not is_detached and self.id then events.emit(self, { event = "run.finished", state = state, message = message }) end
+  if not is_detached and self.id then
+    events.emit(self, { event = "run.finished", state = state, message = message })
+  end
   if self.lease then
-    self.lease:release(not is_detached and { state = state, message = message, finished = core.time.format(nil, 3) } or { message = message })
+    self.lease:release(
+      not is_detached and { state = state, message = message, finished = core.time.format(nil, 3) }
+        or { message = message }
+    )
   end
 end
 
@@ -331,6 +351,8 @@ end
 
 ---@param call string
 ---@return kflua.Run
-function Run.current(call) return context.get().run or core.misuse(call .. " needs a run: use the kflua command, or kf.run") end
+function Run.current(call)
+  return context.get().run or core.misuse(call .. " needs a run: use the kflua command, or kf.run")
+end
 
 return Run

@@ -28,13 +28,24 @@ Lease.__index = Lease
 ---@return kflua.Lease
 function Lease.new(backend, id)
   local system, pid = core.system, core.system.pid()
-  local holder = { id = core.random_hex(8), host = system.hostname(), pid = pid, space = system.pid_space(), started = system.started(pid) }
-  return setmetatable({ backend = backend, id = id, holder = holder, to_keeper = core.signal(), from_keeper = core.signal() }, Lease)
+  local holder = {
+    id = core.random_hex(8),
+    host = system.hostname(),
+    pid = pid,
+    space = system.pid_space(),
+    started = system.started(pid),
+  }
+  return setmetatable(
+    { backend = backend, id = id, holder = holder, to_keeper = core.signal(), from_keeper = core.signal() },
+    Lease
+  )
 end
 
 ---@private
 ---@return table
-function Lease:claim() return { holder = core.json.encode(self.holder), renewed = core.time.format(nil, 6), state = "Running" } end
+function Lease:claim()
+  return { holder = core.json.encode(self.holder), renewed = core.time.format(nil, 6), state = "Running" }
+end
 
 ---@private
 ---@param object table
@@ -46,8 +57,10 @@ function Lease:is_ours(object) return tables.dig(header.holder(object), "id") ==
 ---@param data table
 ---@return boolean written If not, `header` is now what is there.
 function Lease:write(data)
-  local started, body = core.system.uptime(), { metadata = { resourceVersion = self.header.metadata.resourceVersion }, data = data }
-  local ok, reply = tasks.try(header.request, self.backend, self.id, { verb = "patch", patch_type = "merge", body = body })
+  local started, body =
+    core.system.uptime(), { metadata = { resourceVersion = self.header.metadata.resourceVersion }, data = data }
+  local ok, reply =
+    tasks.try(header.request, self.backend, self.id, { verb = "patch", patch_type = "merge", body = body })
   if ok then
     self.header, self.renewed = reply, started
     return true
@@ -75,7 +88,11 @@ end
 ---@param fields table<string, string>
 function Lease:create(script, fields)
   self.renewed = core.system.uptime()
-  self.header = header.request(self.backend, self.id, { verb = "create", body = header.new(self.id, script, tables.merge(fields, self:claim())) })
+  self.header = header.request(
+    self.backend,
+    self.id,
+    { verb = "create", body = header.new(self.id, script, tables.merge(fields, self:claim())) }
+  )
 end
 
 --- Takes over a run whose lease is free, or whose holder is dead, or has not renewed it for a lease's time
@@ -88,11 +105,16 @@ function Lease:take(object, log)
   repeat
     local holder, seen, since = header.holder(self.header), self.header.data.renewed, core.now()
     local alive = holder and header.is_alive(holder)
-    if alive and core.time.now() - core.time.parse(seen) < header.LEASE_SECONDS then error(self:held("is being driven by")) end
-    if holder and alive ~= false then log:write("info", self:held("was held by").message .. "; waiting to see whether it still is") end
+    if alive and core.time.now() - core.time.parse(seen) < header.LEASE_SECONDS then
+      error(self:held("is being driven by"))
+    end
+    if holder and alive ~= false then
+      log:write("info", self:held("was held by").message .. "; waiting to see whether it still is")
+    end
     while holder and alive ~= false and core.now() - since < header.LEASE_SECONDS do
       core.sleep(0.5)
-      self.header = header.get(self.backend, self.id) or error(core.error("LeaseLost", ("run %s has been deleted"):format(self.id)))
+      self.header = header.get(self.backend, self.id)
+        or error(core.error("LeaseLost", ("run %s has been deleted"):format(self.id)))
       holder = header.holder(self.header)
       if holder and self.header.data.renewed ~= seen then error(self:held("is being driven by")) end
     end
@@ -112,8 +134,12 @@ end
 ---@param on_lost fun(err: kflua.Error)
 ---@param on_cancel fun() Called if somebody asks for the run to be cancelled.
 function Lease:keep(on_lost, on_cancel)
-  local query = { fieldSelector = "metadata.name=" .. self.header.metadata.name, labelSelector = "kflua/run=" .. self.id }
-  self.watch = Cache.start(self.backend, { resource = resources.known.configmaps, namespace = self.backend.namespace, query = query })
+  local query =
+    { fieldSelector = "metadata.name=" .. self.header.metadata.name, labelSelector = "kflua/run=" .. self.id }
+  self.watch = Cache.start(
+    self.backend,
+    { resource = resources.known.configmaps, namespace = self.backend.namespace, query = query }
+  )
   self.watch:listen("*", function(type, object)
     if type == "ERROR" then return end
     if type == "DELETED" or not self:is_ours(object) then

@@ -33,8 +33,11 @@ local function places(backend, history)
     end
     local namespace = made and made.namespace or backend.namespace
     if ok then
-      local is_known = found[resource.plural] and found[resource.plural].resource == resource and namespace == backend.namespace
-      found[is_known and resource.plural or ("%s.%s/%s"):format(resource.plural, resource.group, namespace)] = { resource = resource, namespace = namespace }
+      local is_known = found[resource.plural]
+        and found[resource.plural].resource == resource
+        and namespace == backend.namespace
+      found[is_known and resource.plural or ("%s.%s/%s"):format(resource.plural, resource.group, namespace)] =
+        { resource = resource, namespace = namespace }
     end
   end
   return tables.map(core.keys(found), function(key) return found[key] end)
@@ -53,7 +56,10 @@ function objects.list(session, run_id, history)
       local state = kind and kind.state(object).state or "Running"
       if not tables.dig(metadata, "ownerReferences", 1, "controller") and not metadata.deletionTimestamp then
         local running = state == "Running" or state == "Waiting"
-        found[#found + 1] = tables.merge(place, { name = metadata.name, labels = metadata.labels, running = running, succeeded = state == "Succeeded" })
+        found[#found + 1] = tables.merge(
+          place,
+          { name = metadata.name, labels = metadata.labels, running = running, succeeded = state == "Succeeded" }
+        )
       end
     end
   end
@@ -64,7 +70,13 @@ end
 ---@param send fun(request: kflua.Request): table
 ---@param object { resource: kflua.Resource, namespace: string, name: string }
 function objects.delete(send, object)
-  local request = { verb = "delete", resource = object.resource, namespace = object.namespace, name = object.name, metadata_only = true }
+  local request = {
+    verb = "delete",
+    resource = object.resource,
+    namespace = object.namespace,
+    name = object.name,
+    metadata_only = true,
+  }
   request.body = { propagationPolicy = "Background" }
   local ok, err = tasks.try(send, request)
   if not ok and not core.is_error(err, "NotFound") then error(err, 0) end

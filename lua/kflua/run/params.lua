@@ -27,7 +27,11 @@ local function declaration(value)
   end
   if not param then return nil, problem end
   local shape = core.shape(param.default)
-  param.type = param.type or shape == "object" and "table" or shape ~= "scalar" and "list" or param.default == nil and "string" or type(param.default)
+  param.type = param.type
+    or shape == "object" and "table"
+    or shape ~= "scalar" and "list"
+    or param.default == nil and "string"
+    or type(param.default)
   return param
 end
 
@@ -41,7 +45,9 @@ function params.declare(declared) return check.argument("kf.params", declared, c
 local function parse(text, param)
   if param.type == "string" then return text end
   if param.type == "number" then return tonumber(text) end
-  if param.type == "boolean" then return ({ ["true"] = true, ["false"] = false, yes = true, no = false, ["1"] = true, ["0"] = false })[text] end
+  if param.type == "boolean" then
+    return ({ ["true"] = true, ["false"] = false, yes = true, no = false, ["1"] = true, ["0"] = false })[text]
+  end
   local ok, value = pcall(core.json.decode, text)
   if ok and type(value) == "table" or param.type == "table" then return ok and value or nil end
   local list, element = core.list(), { type = type(tables.dig(param.default, 1) or "") }
@@ -53,7 +59,13 @@ local function parse(text, param)
   return list
 end
 
-local EXPECTED = { number = "a number", boolean = "true or false", list = "a list, as a,b or in JSON", table = "a JSON object", string = "text" }
+local EXPECTED = {
+  number = "a number",
+  boolean = "true or false",
+  list = "a list, as a,b or in JSON",
+  table = "a JSON object",
+  string = "text",
+}
 
 ---@param name string
 ---@param value any As text, or typed already.
@@ -91,7 +103,9 @@ function params.resolve(declared, given)
     values[name] = typed(name, value, param)
   end
   return setmetatable(values, {
-    __index = function(_, name) core.misuse(("there is no parameter '%s'%s"):format(name, check.suggest(name, declared))) end,
+    __index = function(_, name)
+      core.misuse(("there is no parameter '%s'%s"):format(name, check.suggest(name, declared)))
+    end,
   })
 end
 

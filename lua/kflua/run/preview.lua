@@ -16,7 +16,10 @@ Preview.__index = Preview
 ---@param show? fun(manifest: table)
 ---@return kflua.Preview
 function Preview.new(abort, show)
-  return setmetatable({ abort = abort, show = show, manifests = core.list(), violations = core.list(), warnings = core.list() }, Preview)
+  return setmetatable(
+    { abort = abort, show = show, manifests = core.list(), violations = core.list(), warnings = core.list() },
+    Preview
+  )
 end
 
 ---@param manifest table
@@ -48,10 +51,13 @@ end
 ---@return kflua.Backend
 function Preview:wrap(backend, offline)
   local function refuse() self:stop("a cluster") end
-  local own = offline and { watch = refuse, logs = refuse, resources = refuse } or { watch = function() self:stop("to wait for a change") end }
+  local own = offline and { watch = refuse, logs = refuse, resources = refuse }
+    or { watch = function() self:stop("to wait for a change") end }
   function own.request(_, request)
     local verb = request.verb
-    if verb == "get" or verb == "list" or tables.dig(request.query, "dryRun") then return offline and refuse() or backend:request(request) end
+    if verb == "get" or verb == "list" or tables.dig(request.query, "dryRun") then
+      return offline and refuse() or backend:request(request)
+    end
     if verb == "create" or verb == "update" or request.patch_type == "apply" then
       self:add(request.body)
       return core.copy(request.body)

@@ -39,7 +39,12 @@ function Record.read(backend, header)
     if tables.dig(segment.metadata, "ownerReferences", 1, "uid") == header.metadata.uid then -- not a deleted namesake's
       last = last + 1
       if segment.metadata.name ~= Record.segment_name(header, last) then
-        error(core.error("Invalid", ("the run's record is damaged: %s is missing"):format(Record.segment_name(header, last))))
+        error(
+          core.error(
+            "Invalid",
+            ("the run's record is damaged: %s is missing"):format(Record.segment_name(header, last))
+          )
+        )
       end
       for _, text in tables.sorted(segment.data) do
         history:read(text, segment.metadata.name)
@@ -105,7 +110,8 @@ end
 ---@param is_new boolean
 ---@return kflua.Record
 function Record.open(run, is_new)
-  local self = setmetatable({ run = run, lines = {}, added = 0, written = 0, wanted = 0, size = FULL_SEGMENT, parts = 0 }, Record)
+  local self =
+    setmetatable({ run = run, lines = {}, added = 0, written = 0, wanted = 0, size = FULL_SEGMENT, parts = 0 }, Record)
   self.to_writer, self.from_writer, self.history, self.segment = core.signal(), core.signal(), History.new(), 0
   if not is_new then
     self.history, self.segment = Record.read(run:backend(), run.lease.header)
@@ -123,7 +129,9 @@ end
 ---@return integer position For `flush`.
 function Record:add(entry)
   local line = History.encode(entry)
-  if #line > MAX_SEGMENT then error(core.error("Invalid", ("a value of %d KiB is too large for a run's record"):format(#line >> 10))) end
+  if #line > MAX_SEGMENT then
+    error(core.error("Invalid", ("a value of %d KiB is too large for a run's record"):format(#line >> 10)))
+  end
   self.history:apply(entry)
   self.lines[#self.lines + 1], self.added = line, self.added + 1
   if #self.lines == 1 then self.to_writer:notify() end

@@ -26,7 +26,9 @@ return function(options, fn, ...)
   local own, layer = {}, {}
   for name, value in pairs(check.argument("kf.run: the options", options or {}, check.table)) do
     local problem = not OWN[name] and settings.put(layer, name, value)
-    if problem or name == "remote" or name == "schedule" then core.misuse("kf.run: " .. (problem or name .. " is for the kflua command alone")) end
+    if problem or name == "remote" or name == "schedule" then
+      core.misuse("kf.run: " .. (problem or name .. " is for the kflua command alone"))
+    end
     own[name] = OWN[name] and value
   end
   own = check.options("kf.run", own, OWN)
@@ -35,8 +37,10 @@ return function(options, fn, ...)
   local outer, chosen = context.get().run, settings.load(layer)
   if outer then -- a run within a run is no way round its policies, nor out of a dry run
     local inherited = outer:session().settings
-    chosen.policy, chosen.dry_run = tables.append(tables.append({}, inherited.policy), layer.policy), inherited.dry_run or chosen.dry_run
-    chosen.policies, chosen.offline = tables.append(tables.append({}, inherited.policies), layer.policies), inherited.offline
+    chosen.policy, chosen.dry_run =
+      tables.append(tables.append({}, inherited.policy), layer.policy), inherited.dry_run or chosen.dry_run
+    chosen.policies, chosen.offline =
+      tables.append(tables.append({}, inherited.policies), layer.policies), inherited.offline
   end
   local display = own.progress and require("kflua.ui").new() or outer and outer.options.display
   if own.progress then display:configure(chosen) end

@@ -28,7 +28,9 @@ local MAX_UNTIDY = 500 -- finished pods that may wait to be deleted, before new 
 local function min_success(value)
   if type(value) ~= "string" then return check.integer(0)(value) end
   local whole, fraction = value:match("^(%d%d?%d?)%.?(%d?%d?%d?%d?%d?%d?)%%$")
-  if not whole or tonumber(value:sub(1, -2)) > 100 then return nil, ("'%s' is neither a count nor a share such as 80%%"):format(value) end
+  if not whole or tonumber(value:sub(1, -2)) > 100 then
+    return nil, ("'%s' is neither a count nor a share such as 80%%"):format(value)
+  end
   return { millionths = tonumber(whole .. fraction .. ("0"):rep(6 - #fraction), 10) }
 end
 
@@ -67,9 +69,12 @@ function Array:manifests(attempt)
     { name = "BATCH_JOB_ARRAY_INDEX_VAR_NAME", value = "FLYTE_K8S_ARRAY_INDEX" },
   }
   local metadata = pod.metadata(attempt, attempt.key)
-  metadata.annotations = tables.merge(metadata.annotations, { ["kflua/parallelism"] = tostring(math.min(self.width, self.size)) })
+  metadata.annotations =
+    tables.merge(metadata.annotations, { ["kflua/parallelism"] = tostring(math.min(self.width, self.size)) })
   local template = pod.label(pod.template(attempt, { env = env }), metadata)
-  return { { apiVersion = "v1", kind = "Pod", metadata = tables.merge(metadata, template.metadata), spec = template.spec } }
+  return {
+    { apiVersion = "v1", kind = "Pod", metadata = tables.merge(metadata, template.metadata), spec = template.spec },
+  }
 end
 
 ---@param step kflua.Step
@@ -84,14 +89,22 @@ end
 ---@param index integer
 ---@return table
 function Array:unit(step, index)
-  return { workload = self.workload, identity = self:identity(step, index), index = index, item = self.items and self.items[index + 1] }
+  return {
+    workload = self.workload,
+    identity = self:identity(step, index),
+    index = index,
+    item = self.items and self.items[index + 1],
+  }
 end
 
 --- The step's status from those of its items: running if any is, and else the most telling wait.
 ---@param step kflua.Step
 ---@param statuses table<integer, kflua.Status>
 local function report(step, statuses)
-  local progress, waiting, waiters = step.progress --[[@as kflua.Progress]], nil, 0
+  local progress, waiting, waiters =
+    step.progress, --[[@as kflua.Progress]]
+    nil,
+    0
   for _, status in pairs(statuses) do
     waiting, waiters = waiting or status, waiters + 1
   end
@@ -99,7 +112,9 @@ local function report(step, statuses)
   local is_stuck = waiting and progress.running == 0
   if is_stuck and step.status.reason ~= waiting.reason then
     step:report(waiting)
-  elseif not waiting and progress.running + progress.succeeded + progress.failed > progress.adopted or progress.running > 0 then
+  elseif
+    not waiting and progress.running + progress.succeeded + progress.failed > progress.adopted or progress.running > 0
+  then
     step:report { state = "Running" }
   end
   step:show()
@@ -112,7 +127,8 @@ end
 local function start_tidiers(step)
   local queue, pending, changed = Inbox.new(), 0, core.signal()
   local function work()
-    for entry in queue.pop, queue do
+    while true do
+      local entry = queue:pop()
       if not pcall(step.run.record.flush, step.run.record, entry.position, true) then return end
       entry.tidy()
       pending = pending - 1
@@ -153,11 +169,18 @@ end
 function Array:run(step)
   local progress, todo = { total = self.size, succeeded = 0, failed = 0, running = 0, adopted = 0 }, {}
   for index = 0, self.size - 1 do
-    if not attempts.recall(step, self:identity(step, index) --[[@as string]], index) then todo[#todo + 1] = index end
+    if
+      not attempts.recall(step, self:identity(step, index) --[[@as string]], index)
+    then
+      todo[#todo + 1] = index
+    end
   end
   step.progress, progress.adopted, progress.succeeded = progress, self.size - #todo, self.size - #todo
   if progress.adopted > 0 then
-    step.run.log:write("info", ("%s: %d of %s adopted"):format(step.name, progress.adopted, format.count(self.size, "item")))
+    step.run.log:write(
+      "info",
+      ("%s: %d of %s adopted"):format(step.name, progress.adopted, format.count(self.size, "item"))
+    )
   end
 
   local waiting, failures, first_failure, started_at = {}, {}, nil, core.time.now()
@@ -176,12 +199,21 @@ function Array:run(step)
     progress[outcome] = progress[outcome] + 1
     note(nil)
     if outcome == "succeeded" then return end
-    first_failure, failures[#failures + 1] = first_failure or result, { index = unit.index, message = result.message or result.reason }
-    if self.size - progress.failed < self.need then error(core.error("TooManyFailures", "too many of the other items had failed")) end
+    first_failure, failures[#failures + 1] =
+      first_failure or result, { index = unit.index, message = result.message or result.reason }
+    if self.size - progress.failed < self.need then
+      error(core.error("TooManyFailures", "too many of the other items had failed"))
+    end
   end
   local ok, err = pcall(tasks.each, #todo, self.width, run_item)
   progress.running, progress.note = 0, nil
-  local result = { state = "Succeeded", succeeded = progress.succeeded, failed = progress.failed, attempts = 1, started_at = started_at }
+  local result = {
+    state = "Succeeded",
+    succeeded = progress.succeeded,
+    failed = progress.failed,
+    attempts = 1,
+    started_at = started_at,
+  }
   step.last_attempt = tables.merge(result, { state = "Cancelled" })
   if ok or not step:is_fatal(err) or core.cancelled() then finish() end
   if not ok and not core.is_error(err, "TooManyFailures") then error(err, 0) end
@@ -189,10 +221,15 @@ function Array:run(step)
   result.finished_at = core.time.now()
   if first_failure then
     local count = ("%d of %s failed"):format(progress.failed, format.count(self.size, "item"))
-    result.message = ("%s%s\n%s"):format(count, self.need < self.size and (", and %d must succeed"):format(self.need) or "", summary(failures))
+    result.message = ("%s%s\n%s"):format(
+      count,
+      self.need < self.size and (", and %d must succeed"):format(self.need) or "",
+      summary(failures)
+    )
   end
   if first_failure and not ok then
-    result.state, result.reason, result.exit_code, result.log_tail = "Failed", first_failure.reason, first_failure.exit_code, first_failure.log_tail
+    result.state, result.reason, result.exit_code, result.log_tail =
+      "Failed", first_failure.reason, first_failure.exit_code, first_failure.log_tail
   end
   return result
 end
@@ -205,7 +242,10 @@ function Array:complete(step, result)
   result.items, result.outputs = core.list(), core.list()
   for index = 0, self.size - 1 do
     local unit = units[index]
-    local item = Step.present(unit and unit.identity == self:identity(step, index) and unit.result or { state = "Cancelled", message = "it never ran" })
+    local item = Step.present(
+      unit and unit.identity == self:identity(step, index) and unit.result
+        or { state = "Cancelled", message = "it never ran" }
+    )
     result.items[index + 1], result.outputs[index + 1] = item, item.state == "Succeeded" and item.outputs or core.null
   end
 end
@@ -219,9 +259,13 @@ local function start(given)
   if (items == nil) == (options.size == nil) then core.misuse("kf.array needs either size or items") end
   if not (options.command or options.image or options.pod) then core.misuse("kf.array needs a command") end
   local size = options.size or #items
-  if size > most then core.misuse(("kf.array: %d items are more than the setting max-array-size, %d"):format(size, most)) end
+  if size > most then
+    core.misuse(("kf.array: %d items are more than the setting max-array-size, %d"):format(size, most))
+  end
   local self = setmetatable({ size = size, items = items, need = needed(options.min_success, size) }, Array)
-  if self.need > size then core.misuse(("kf.array: min_success is %d, but there are only %d items"):format(self.need, size)) end
+  if self.need > size then
+    core.misuse(("kf.array: min_success is %d, but there are only %d items"):format(self.need, size))
+  end
   self.width, options.items = options.parallelism or run:default_parallelism(), nil
   self.workload = { manifests = function(attempt) return self:manifests(attempt) end, judge = judge.pod }
 

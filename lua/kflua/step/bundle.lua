@@ -33,7 +33,9 @@ local function gather(found, folder, path, total)
     core.misuse(("files: %s"):format(not readable and kind or ("there is no file %s"):format(source)))
   elseif kind == "folder" then
     for _, name in ipairs(core.fs.list(source) or {}) do
-      if name ~= ".git" and name ~= "__pycache__" then gather(found, folder, path == "." and name or path .. "/" .. name, total) end
+      if name ~= ".git" and name ~= "__pycache__" then
+        gather(found, folder, path == "." and name or path .. "/" .. name, total)
+      end
     end
   elseif not found[path] then
     total.size, total.count = total.size + size, total.count + 1
@@ -50,9 +52,12 @@ end
 function Bundle.of(found)
   local packs, all = {}, {}
   for path, file in tables.sorted(found) do
-    if #packs == 0 or packs[#packs].size + #file.content > MAX_FILE then packs[#packs + 1] = { files = {}, size = 0, digest = "" } end
+    if #packs == 0 or packs[#packs].size + #file.content > MAX_FILE then
+      packs[#packs + 1] = { files = {}, size = 0, digest = "" }
+    end
     local pack, sum = packs[#packs], core.sha256(file.content)
-    pack.files[#pack.files + 1], pack.size, pack.digest = file, pack.size + #file.content, core.sha256(pack.digest .. sum):sub(1, 16)
+    pack.files[#pack.files + 1], pack.size, pack.digest =
+      file, pack.size + #file.content, core.sha256(pack.digest .. sum):sub(1, 16)
     all[#all + 1] = { path, sum, file.mode & tonumber("100", 8) ~= 0 }
   end
   return setmetatable({ packs = packs, digest = tables.digest(all) }, Bundle)
@@ -66,7 +71,9 @@ function Bundle.read(folder, paths)
   local found, total = {}, { size = 0, count = 0 }
   for _, given in ipairs(paths) do
     local path = ("/" .. given .. "/"):gsub("/%.?/", "/"):gsub("/%.?/", "/")
-    if given:find("^/") or path:find("/%.%./") then core.misuse(("files: %s is not within the script's folder"):format(given)) end
+    if given:find("^/") or path:find("/%.%./") then
+      core.misuse(("files: %s is not within the script's folder"):format(given))
+    end
     gather(found, folder, path:match("^/(.+)/$") or ".", total)
   end
   return found
@@ -94,7 +101,8 @@ function Bundle:manifests(run_id, metadata)
     local data, binary = {}, {}
     for i, file in ipairs(pack.files) do
       local is_text = utf8.len(file.content) and not file.content:find("[%z\1-\8]")
-      data["f" .. i], binary["f" .. i] = is_text and file.content or nil, not is_text and core.base64_encode(file.content) or nil
+      data["f" .. i], binary["f" .. i] =
+        is_text and file.content or nil, not is_text and core.base64_encode(file.content) or nil
     end
     return {
       apiVersion = "v1",
@@ -128,11 +136,15 @@ end
 
 ---@param run kflua.Run
 function Bundle:upload(run)
-  for _, manifest in ipairs(not run.uploaded[self.digest] and self:manifests(run.id, function(name) return run:metadata(name) end) or {}) do
-    local request = { verb = "create", resource = resources.known.configmaps, body = manifest, own = true, metadata_only = true }
+  for _, manifest in
+    ipairs(not run.uploaded[self.digest] and self:manifests(run.id, function(name) return run:metadata(name) end) or {})
+  do
+    local request =
+      { verb = "create", resource = resources.known.configmaps, body = manifest, own = true, metadata_only = true }
     local ok, err = tasks.try(run.request, run, request)
     if core.is_error(err, "AlreadyExists") then -- perhaps as that of a deleted run with this id, and about to go
-      request.verb, request.name, request.patch_type, request.body = "patch", manifest.metadata.name, "merge", { metadata = manifest.metadata }
+      request.verb, request.name, request.patch_type, request.body =
+        "patch", manifest.metadata.name, "merge", { metadata = manifest.metadata }
       ok, err = tasks.try(run.request, run, request)
     end
     tasks.unwrap(ok, err)

@@ -20,17 +20,23 @@ local FOR_ARRAYS = { index = true, item = true }
 ---@param path string Such as ".a.b".
 ---@return string?
 local function value_of(values, name, path)
-  if not (FOR_ARRAYS[name] or name == "workspace") or path ~= "" and (name ~= "item" or not path:find("^%.")) then return nil end
+  if not (FOR_ARRAYS[name] or name == "workspace") or path ~= "" and (name ~= "item" or not path:find("^%.")) then
+    return nil
+  end
   local value = values[name]
   if value == nil then
-    local need = name == "workspace" and "a claim on a cluster: use --workspace CLAIM" or values.index and "items" or "an array"
+    local need = name == "workspace" and "a claim on a cluster: use --workspace CLAIM"
+      or values.index and "items"
+      or "an array"
     core.misuse(("{{%s}} needs %s"):format(name, need))
   end
   for key in path:gmatch("[^.]+") do
     local parent = value
     value = nil
     if type(parent) == "table" then value = parent[key] == nil and parent[tonumber(key)] or parent[key] end
-    if value == nil then core.misuse(("{{item%s}}: the item at index %d has no '%s'"):format(path, values.index, key)) end
+    if value == nil then
+      core.misuse(("{{item%s}}: the item at index %d has no '%s'"):format(path, values.index, key))
+    end
   end
   if type(value) == "table" or value == core.null then return core.json.encode(value, { sorted = true }) end
   return check.argument(("{{%s%s}} at index %s"):format(name, path, values.index), value, check.word)
@@ -69,14 +75,16 @@ end
 ---@return string
 local function fill_code(code, values, env)
   local count = 0
-  return (code:gsub("()" .. PLACEHOLDER, function(at, name, path)
-    local value = value_of(values, name, path)
-    if not value or value:find("^[%w_./+-]+$") then return value end
-    count = count + 1
-    local variable, quote = "KFLUA_VALUE_" .. count, open_quote(code:sub(1, at - 1))
-    env[variable] = value
-    return (quote == '"' and "${%s}" or quote == "'" and [['"${%s}"']] or '"${%s}"'):format(variable)
-  end))
+  return (
+    code:gsub("()" .. PLACEHOLDER, function(at, name, path)
+      local value = value_of(values, name, path)
+      if not value or value:find("^[%w_./+-]+$") then return value end
+      count = count + 1
+      local variable, quote = "KFLUA_VALUE_" .. count, open_quote(code:sub(1, at - 1))
+      env[variable] = value
+      return (quote == '"' and "${%s}" or quote == "'" and [['"${%s}"']] or '"${%s}"'):format(variable)
+    end)
+  )
 end
 
 ---@param text string
@@ -89,7 +97,9 @@ end
 --- Kubernetes would turn `$$` into `$`, and expand `$(NAME)`.
 ---@param text string
 ---@return string
-function command.literal(text) return (text:gsub("%$+%(?", function(run) return #run > 1 and run:gsub("%$", "$$") or run end)) end
+function command.literal(text)
+  return (text:gsub("%$+%(?", function(run) return #run > 1 and run:gsub("%$", "$$") or run end))
+end
 
 --- The position of the argument that a shell will run as code.
 ---@param words string[]
@@ -115,7 +125,10 @@ function command.render(template, variables, values)
   end
   local code = words and code_position(words)
   local arguments = words
-    and tables.map(words, function(word, i) return command.literal(i == code and fill_code(word, values, env) or fill(word, values)) end)
+    and tables.map(
+      words,
+      function(word, i) return command.literal(i == code and fill_code(word, values, env) or fill(word, values)) end
+    )
   for name, value in pairs(env) do
     env[name] = command.literal(value)
   end

@@ -14,7 +14,9 @@ local STEPS = setmetatable({}, { __mode = "k" })
 
 ---@param handle kflua.Handle
 ---@return kflua.Step
-local function step_of(handle) return STEPS[handle] or core.misuse("call a step's method with a colon, as in step:wait()") end
+local function step_of(handle)
+  return STEPS[handle] or core.misuse("call a step's method with a colon, as in step:wait()")
+end
 
 ---@param step kflua.Step
 ---@return any? unknown In a dry run, what stands for its result.
@@ -58,9 +60,12 @@ function Handle:logs()
   if preview_of(step) then return preview_of(step).logs end
   local pieces = {}
   if step.run.record then
-    require("kflua.run.logs").read(step.run:session(), step.run.id, { step = step.name, history = step.run.record.history }, function(line, label)
-      pieces[#pieces + 1] = (label and label .. " | " or "") .. line .. "\n"
-    end)
+    require("kflua.run.logs").read(
+      step.run:session(),
+      step.run.id,
+      { step = step.name, history = step.run.record.history },
+      function(line, label) pieces[#pieces + 1] = (label and label .. " | " or "") .. line .. "\n" end
+    )
   end
   return table.concat(pieces)
 end

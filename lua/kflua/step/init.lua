@@ -81,7 +81,8 @@ end
 function Step:report(status)
   local old = self.status
   if status.state == old.state and status.reason == old.reason and status.message == old.message then return end
-  self.status = { state = status.state, reason = status.reason, message = status.message and format.clip(status.message, 1000) }
+  self.status =
+    { state = status.state, reason = status.reason, message = status.message and format.clip(status.message, 1000) }
   self.run.record:add { type = "status", step = self.name, status = self.status, time = core.time.now() }
   self:show()
   if status.state == "Running" and not self.started then
@@ -116,7 +117,9 @@ end
 ---@param old kflua.StepRecord
 ---@return string
 function Step:why_again(old)
-  if old.fingerprint ~= self.fingerprint then return "runs again, because its image, command, env or files have changed" end
+  if old.fingerprint ~= self.fingerprint then
+    return "runs again, because its image, command, env or files have changed"
+  end
   if old.identity ~= self.identity then
     for name, execution in tables.sorted(self.history) do
       if old.after[name] and old.after[name] ~= execution then return ("runs again, because %s has"):format(name) end
@@ -139,7 +142,9 @@ function Step:begin()
     self.execution, self.adopted = old.execution, true
     return old.result
   end
-  if old and not self.parent then self.run.log:write("info", ("%s: %s"):format(self.name, self:why_again(old)), { step = self.name }) end
+  if old and not self.parent then
+    self.run.log:write("info", ("%s: %s"):format(self.name, self:why_again(old)), { step = self.name })
+  end
   self.execution = not old and 1 or is_same and not old.result and old.execution or old.execution + 1
   local after = {}
   for i, name in ipairs(core.keys(self.history)) do
@@ -175,11 +180,23 @@ end
 function Step:finish(result)
   if #self.problems > 0 then
     local summary = format.indent(require("kflua.step.summary")(self.problems), "  ")
-    self.run.log:write("warn", ("%s: some of its objects could not be cleaned up:\n%s"):format(self.name, summary), nil, true)
+    self.run.log:write(
+      "warn",
+      ("%s: some of its objects could not be cleaned up:\n%s"):format(self.name, summary),
+      nil,
+      true
+    )
     result = tables.merge(result, { cleanup_errors = summary })
   end
   if not self.adopted then
-    self.run.record:flush(self.run.record:add { type = "result", step = self.name, result = result, scope = tables.digest(self.spec.scope or false) })
+    self.run.record:flush(
+      self.run.record:add {
+        type = "result",
+        step = self.name,
+        result = result,
+        scope = tables.digest(self.spec.scope or false),
+      }
+    )
   end
   result = Step.present(result)
   if self.spec.complete then self.spec.complete(self, result) end
@@ -187,7 +204,10 @@ function Step:finish(result)
   self:show()
   if self.adopted or result.state == "Cancelled" then return end
   if not self.started and result.started_at then self:emit("step.started", {}) end
-  self:emit(result.state == "Failed" and "step.failed" or "step.succeeded", { reason = result.reason, message = result.message, result = result })
+  self:emit(
+    result.state == "Failed" and "step.failed" or "step.succeeded",
+    { reason = result.reason, message = result.message, result = result }
+  )
 end
 
 ---@private
@@ -206,7 +226,11 @@ function Step:perform()
     local err = result
     if self:is_fatal(err) or not self.execution then return self.run.record or self.run:abort(err) end
     local is_cancelled = core.cancelled() ~= nil
-    local ending = { state = is_cancelled and "Cancelled" or "Failed", message = format.clip(tostring(err), 4000), finished_at = core.time.now() }
+    local ending = {
+      state = is_cancelled and "Cancelled" or "Failed",
+      message = format.clip(tostring(err), 4000),
+      finished_at = core.time.now(),
+    }
     result, self.error = tables.merge(self.last_attempt, ending), not is_cancelled and err or nil
     result.reason = not is_cancelled and (core.is_error(err) and err.status and "ConfigError" or "Error") or nil
     if self.last_attempt and self.last_attempt.state == "Succeeded" then
@@ -225,7 +249,8 @@ function Step:join()
   if not self.result then -- it was cancelled before it began, or the run is detaching
     local ok, err = self.task:outcome()
     if core.cancelled() or not ok and not core.is_error(err, "Cancelled") then error(core.cancelled() or err, 0) end
-    self.result, self.execution = Step.present { state = "Cancelled", message = "it was cancelled" }, self.execution or 0
+    self.result, self.execution =
+      Step.present { state = "Cancelled", message = "it was cancelled" }, self.execution or 0
   end
   return self.result
 end
@@ -236,14 +261,18 @@ function Step:failure()
   local result = self.result --[[@as kflua.Result]]
   if self.error then return self.error end
   local fields = { step = self.name, result = result, reason = result.reason, exit_code = result.exit_code }
-  if result.state == "Cancelled" then return core.error("Cancelled", ("step '%s' was cancelled"):format(self.name), fields) end
+  if result.state == "Cancelled" then
+    return core.error("Cancelled", ("step '%s' was cancelled"):format(self.name), fields)
+  end
   local message = ("step '%s' failed%s%s: %s"):format(
     self.name,
     result.attempts > 1 and not self.progress and (" after %d attempts"):format(result.attempts) or "",
     result.reason ~= "Error" and (" (%s)"):format(result.reason) or "",
     result.message
   )
-  if result.log_tail ~= "" then message = ("%s\nIts last lines:\n%s"):format(message, format.indent(result.log_tail --[[@as string]], "  ")) end
+  if result.log_tail ~= "" then
+    message = ("%s\nIts last lines:\n%s"):format(message, format.indent(result.log_tail --[[@as string]], "  "))
+  end
   return core.error("Failed", message, fields)
 end
 
@@ -265,7 +294,8 @@ function Step:vet()
     tables.append(preview.violations, violations)
   end
   if preview then
-    local maps = self.bundle and not self.run.uploaded[self.bundle.digest]
+    local maps = self.bundle
+      and not self.run.uploaded[self.bundle.digest]
       and self.bundle:manifests(self.run.id, function(name) return self.run:metadata(name) end)
     for _, manifest in ipairs(tables.append(maps or {}, manifests)) do
       preview:add(require("kflua.kube.shape")(manifest))
@@ -307,7 +337,8 @@ function Step.start(run, spec)
     quota_turn = Semaphore.new(1),
   }, Step)
   self.identity = tables.digest { self.fingerprint, current.history }
-  self.options_digest = tables.digest { spec.options.memory or false, spec.options.cpu or false, spec.options.timeout or false }
+  self.options_digest =
+    tables.digest { spec.options.memory or false, spec.options.cpu or false, spec.options.timeout or false }
   self:vet()
   if not run:session().preview then self.task = core.spawn("step", self.perform, self) end
   if namesake then namesake.heeded = true end
@@ -322,13 +353,18 @@ end
 ---@return kflua.Handle
 function Step.start_single(run, spec, workload)
   local attempts = require "kflua.attempt"
-  function spec.sample(step) return attempts.new(step, { workload = workload, identity = step.identity }, 1, step.options).manifests end
+  function spec.sample(step)
+    return attempts.new(step, { workload = workload, identity = step.identity }, 1, step.options).manifests
+  end
   function spec.sweep(step)
     attempts.sweep(step, function(index) return not index and step.identity or nil end)
   end
   function spec.run(step)
     if spec.prepare then spec.prepare(step) end
-    return attempts.run(step, { workload = workload, identity = step.identity, report = function(status) step:report(status) end })
+    return attempts.run(
+      step,
+      { workload = workload, identity = step.identity, report = function(status) step:report(status) end }
+    )
   end
   return Step.start(run, spec)
 end

@@ -7,7 +7,8 @@ local judge = require "kflua.attempt.judge"
 local options_of = require "kflua.step.options"
 local pod = require "kflua.step.pod"
 
-local IGNORE_DISRUPTION = { rules = { { action = "Ignore", onPodConditions = { { type = "DisruptionTarget", status = "True" } } } } }
+local IGNORE_DISRUPTION =
+  { rules = { { action = "Ignore", onPodConditions = { { type = "DisruptionTarget", status = "True" } } } } }
 
 ---@param attempt kflua.Attempt
 ---@return table[]
@@ -22,6 +23,11 @@ return function(given)
   local options = options_of.resolve("kf.job", given, options_of.SHARED, run)
   if not (options.command or options.image or options.pod) then core.misuse("kf.job needs a command") end
   local bundle = Bundle.for_step(run, options.files)
-  local spec = { kind = "job", options = options, bundle = bundle, computation = options_of.computation(options, bundle) }
-  return Step.start_single(run, spec, { manifests = manifests, judge = judge.job, label = function() return options.name end })
+  local spec =
+    { kind = "job", options = options, bundle = bundle, computation = options_of.computation(options, bundle) }
+  return Step.start_single(
+    run,
+    spec,
+    { manifests = manifests, judge = judge.job, label = function() return options.name end }
+  )
 end

@@ -76,7 +76,10 @@ options.SHARED = {
   memory = not_empty(check.either(check.list(check.quantity), check.quantity)),
   gpus = check.integer(0),
   shm = check.quantity,
-  secrets = check.map(check.rule('"secret/key"', function(path) return type(path) == "string" and path:find("^[^/]+/[^/]+$") end), variable),
+  secrets = check.map(
+    check.rule('"secret/key"', function(path) return type(path) == "string" and path:find("^[^/]+/[^/]+$") end),
+    variable
+  ),
   volumes = check.map(check.text, absolute),
   files = check.list(check.text),
   sync = sync,
@@ -180,7 +183,13 @@ function options.computation(checked, bundle)
     volumes = tables.unless_empty(checked.volumes),
     sync = checked.sync,
     files = bundle and bundle.digest,
-    main = tables.unless_empty { image = main.image, command = main.command, args = main.args, env = main.env, envFrom = main.envFrom },
+    main = tables.unless_empty {
+      image = main.image,
+      command = main.command,
+      args = main.args,
+      env = main.env,
+      envFrom = main.envFrom,
+    },
     init = tables.dig(checked.pod, "spec", "initContainers"),
   }
 end

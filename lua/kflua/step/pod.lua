@@ -27,11 +27,15 @@ function pod.metadata(attempt, name, labels)
     ["kflua/index"] = attempt.index and tostring(attempt.index),
     [QUEUE_LABEL] = options.queue,
   })
-  return step.run:metadata(name, labels, tables.merge(options.annotations, {
-    ["kflua/step"] = step.label ~= step.name and step.name or nil,
-    ["kflua/ttl"] = options.ttl and core.number_text(options.ttl),
-    ["kflua/clean-pods"] = options.clean_pods,
-  }))
+  return step.run:metadata(
+    name,
+    labels,
+    tables.merge(options.annotations, {
+      ["kflua/step"] = step.label ~= step.name and step.name or nil,
+      ["kflua/ttl"] = options.ttl and core.number_text(options.ttl),
+      ["kflua/clean-pods"] = options.clean_pods,
+    })
+  )
 end
 
 ---@param options table
@@ -40,7 +44,10 @@ local function resources_of(options)
   local memory = type(options.memory) == "table" and options.memory[1] or options.memory
   local gpus = (options.gpus or 0) > 0 and tostring(options.gpus) or nil
   local limits = { memory = memory, ["nvidia.com/gpu"] = gpus }
-  return tables.unless_empty { requests = tables.unless_empty(tables.merge(limits, { cpu = options.cpu })), limits = tables.unless_empty(limits) }
+  return tables.unless_empty {
+    requests = tables.unless_empty(tables.merge(limits, { cpu = options.cpu })),
+    limits = tables.unless_empty(limits),
+  }
 end
 
 ---@param spec table
@@ -75,13 +82,22 @@ local function add_volumes(spec, run, options, bundle, workspace)
   end
   if bundle then
     local volumes, mounts = bundle:volumes(run.id, main.workingDir)
-    spec.volumes, main.volumeMounts = tables.append(spec.volumes or {}, volumes), tables.append(main.volumeMounts or {}, mounts)
+    spec.volumes, main.volumeMounts =
+      tables.append(spec.volumes or {}, volumes), tables.append(main.volumeMounts or {}, mounts)
   end
-  if workspace and workspace.claim then mount_claim(spec, workspace.claim, { mountPath = workspace.path, subPath = workspace.folder }) end
+  if workspace and workspace.claim then
+    mount_claim(spec, workspace.claim, { mountPath = workspace.path, subPath = workspace.folder })
+  end
   for path, claim in tables.sorted(options.volumes) do
     mount_claim(spec, claim, { mountPath = path })
   end
-  if options.shm then mount_volume(spec, { name = "dshm", emptyDir = { medium = "Memory", sizeLimit = options.shm } }, { mountPath = "/dev/shm" }) end
+  if options.shm then
+    mount_volume(
+      spec,
+      { name = "dshm", emptyDir = { medium = "Memory", sizeLimit = options.shm } },
+      { mountPath = "/dev/shm" }
+    )
+  end
   if options.sync then require("kflua.step.sync")(spec, options.sync) end
 end
 
@@ -98,8 +114,10 @@ function pod.template(attempt, extra)
   local arguments, variables = command.render(options.command, options.env, values)
 
   local env = tables.map(extra.env, function(variable) return not variables[variable.name] and variable or nil end)
-  variables.KFLUA_OUTPUT, variables.KFLUA_WORKSPACE = "/dev/termination-log", workspace and command.literal(workspace.path)
-  variables.KFLUA_RUN, variables.KFLUA_STEP, variables.KFLUA_ATTEMPT = run.id, command.literal(step.name), tostring(attempt.number)
+  variables.KFLUA_OUTPUT, variables.KFLUA_WORKSPACE =
+    "/dev/termination-log", workspace and command.literal(workspace.path)
+  variables.KFLUA_RUN, variables.KFLUA_STEP, variables.KFLUA_ATTEMPT =
+    run.id, command.literal(step.name), tostring(attempt.number)
   variables.PYTHONUNBUFFERED = variables.PYTHONUNBUFFERED or "1" -- or its log would come all at once, at the end
   for name, value in tables.sorted(variables) do
     env[#env + 1] = not tables.dig(options.secrets, name) and { name = name, value = value } or nil
@@ -109,7 +127,14 @@ function pod.template(attempt, extra)
     env[#env + 1] = { name = name, valueFrom = { secretKeyRef = { name = secret, key = key } } }
   end
 
-  local main = { name = "main", image = options.image, command = arguments, env = env, workingDir = options.workdir, resources = resources_of(options) }
+  local main = {
+    name = "main",
+    image = options.image,
+    command = arguments,
+    env = env,
+    workingDir = options.workdir,
+    resources = resources_of(options),
+  }
   local spec = tables.merge(extra.spec, {
     restartPolicy = "Never",
     containers = { main },
@@ -119,7 +144,8 @@ function pod.template(attempt, extra)
     serviceAccountName = options.service_account,
     schedulerName = options.scheduler,
     priorityClassName = options.priority,
-    activeDeadlineSeconds = options.timeout and math.min(math.ceil(options.timeout + (options.start_timeout or START_ALLOWANCE)), 0x7fffffff),
+    activeDeadlineSeconds = options.timeout
+      and math.min(math.ceil(options.timeout + (options.start_timeout or START_ALLOWANCE)), 0x7fffffff),
   })
   add_volumes(spec, run, options, extra.bundle or step.bundle, workspace)
   return options.pod and options_of.merge_template({ spec = spec }, options.pod) or { spec = spec }
@@ -135,7 +161,10 @@ function pod.label(template, metadata)
   for key, value in pairs(metadata.labels) do
     if key:find("^kflua/") then labels[key] = value end
   end
-  template.metadata = tables.merge(own, { labels = labels, annotations = tables.unless_empty(tables.merge(metadata.annotations, own.annotations)) })
+  template.metadata = tables.merge(
+    own,
+    { labels = labels, annotations = tables.unless_empty(tables.merge(metadata.annotations, own.annotations)) }
+  )
   return template
 end
 
@@ -146,7 +175,12 @@ end
 ---@return table
 function pod.job(metadata, template, spec)
   pod.label(template, metadata).metadata.labels[QUEUE_LABEL] = nil -- Kueue admits the Job as a whole
-  return { apiVersion = "batch/v1", kind = "Job", metadata = metadata, spec = tables.merge(spec, { backoffLimit = 0, template = template }) }
+  return {
+    apiVersion = "batch/v1",
+    kind = "Job",
+    metadata = metadata,
+    spec = tables.merge(spec, { backoffLimit = 0, template = template }),
+  }
 end
 
 return pod

@@ -22,7 +22,9 @@ return function(spec, sync)
   }
   for _, side in ipairs { "requests", "limits" } do
     local amounts = tables.dig(main, "resources", side) or {}
-    init.resources = tables.unless_empty(tables.merge(init.resources, { [side] = tables.unless_empty { cpu = amounts.cpu, memory = amounts.memory } }))
+    init.resources = tables.unless_empty(
+      tables.merge(init.resources, { [side] = tables.unless_empty { cpu = amounts.cpu, memory = amounts.memory } })
+    )
   end
   if sync.mode == "git" then
     tables.append(init.env, {
@@ -37,5 +39,8 @@ return function(spec, sync)
   init.env = tables.unless_empty(init.env)
   spec.initContainers = tables.append(spec.initContainers or {}, { init })
   spec.volumes = tables.append(spec.volumes or {}, { { name = "code-sync", emptyDir = core.object() } })
-  main.volumeMounts = tables.append(main.volumeMounts or {}, { { name = "code-sync", mountPath = main.workingDir:gsub("/$", "") .. "/code" } })
+  main.volumeMounts = tables.append(
+    main.volumeMounts or {},
+    { { name = "code-sync", mountPath = main.workingDir:gsub("/$", "") .. "/code" } }
+  )
 end

@@ -101,11 +101,18 @@ end
 ---@param fn function
 ---@param ... any
 ---@return kflua.Task
-function tasks.spawn(fn, ...) return start({ path = context.next_path() }, check.argument("kf.spawn", fn, check.callable), ...) end
+function tasks.spawn(fn, ...)
+  return start({ path = context.next_path() }, check.argument("kf.spawn", fn, check.callable), ...)
+end
 
-local waitables = check.list(check.rule("a task, a step or a function", function(value)
-  return type(value) == "function" or type(value) == "table" and value.wait and value.cancel and value.settle
-end))
+local waitables = check.list(
+  check.rule(
+    "a task, a step or a function",
+    function(value)
+      return type(value) == "function" or type(value) == "table" and value.wait and value.cancel and value.settle
+    end
+  )
+)
 
 ---@param call string
 ---@param list any
@@ -229,7 +236,10 @@ function tasks.retry(options, fn)
     local child = start({ path = path, retrying = true }, fn, attempt)
     child.task:join()
     local ok, err = child.task:outcome()
-    local is_final = ok or attempt >= (options.attempts or 3) or core.is_error(err, "Usage") or core.is_error(err, "Denied")
+    local is_final = ok
+      or attempt >= (options.attempts or 3)
+      or core.is_error(err, "Usage")
+      or core.is_error(err, "Denied")
     if is_final or options.when and not options.when(err) then return child:wait() end
     core.sleep(options.delay --[[@as number?]] or 1)
   end

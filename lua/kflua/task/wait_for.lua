@@ -41,8 +41,14 @@ return function(given)
   local target, deadline = options.target or {}, core.now() + (options.timeout or math.huge)
   local wanted = #target > 0 and "state " .. table.concat(tables.map(target, format.value), " or ") or "absence"
   local hits = options.continuous_target_occurrence or options.continuous_target_occurence
-  local machine =
-    core.state_machine(options.pending or {}, target, hits, options.not_found_checks, options.min_timeout, options.poll_interval)
+  local machine = core.state_machine(
+    options.pending or {},
+    target,
+    hits,
+    options.not_found_checks,
+    options.min_timeout,
+    options.poll_interval
+  )
 
   local pause, last_state, last_error = options.delay or 0, nil, nil
   while true do
@@ -69,7 +75,9 @@ return function(given)
     if verdict == "done" then return object end
     if is_late then break end
     if verdict == "missing" then
-      error(core.error("NotFound", ("not found in %d checks, waiting for %s"):format(misses, wanted), { checks = misses }))
+      error(
+        core.error("NotFound", ("not found in %d checks, waiting for %s"):format(misses, wanted), { checks = misses })
+      )
     elseif verdict == "unexpected" then
       local message = ("unexpected state %s, waiting for %s"):format(tostring(state), wanted)
       error(core.error("UnexpectedState", message, { object = object, state = state, target = target }))

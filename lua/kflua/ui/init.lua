@@ -81,7 +81,11 @@ end
 ---@param text string
 ---@param mark? string[]
 function Display:say(step, text, mark)
-  local message = { level = "info", message = text, fields = { step = step.name, state = step.status.state, reason = step.status.reason } }
+  local message = {
+    level = "info",
+    message = text,
+    fields = { step = step.name, state = step.status.state, reason = step.status.reason },
+  }
   local line = format.line(("%s: %s"):format(step.name, text))
   self:print(message, self.live and mark and self:paint(mark[1], mark[2]) .. " " .. line or line)
 end

@@ -27,7 +27,8 @@ local function detail(step)
   local elapsed, progress = core.now() - step.began, step.progress
   if not progress then return ("%s  %s"):format(format.duration(elapsed // 1), words.state(step, elapsed)) end
   local filled = (progress.succeeded + progress.failed) * BAR_WIDTH // math.max(progress.total, 1)
-  local parts = { ("█"):rep(filled) .. ("░"):rep(BAR_WIDTH - filled), words.counts(progress), progress.running .. " running" }
+  local parts =
+    { ("█"):rep(filled) .. ("░"):rep(BAR_WIDTH - filled), words.counts(progress), progress.running .. " running" }
   parts[#parts + 1] = words.time_left(progress, elapsed)
   parts[#parts + 1] = progress.note
   return table.concat(parts, "  ")
@@ -56,11 +57,20 @@ function Live:draw()
       break
     end
     local name, is_running = format.line(step.name), step.status.state == "Running"
-    local mark = is_running and self.paint("36", SPINNER[core.now() // FRAME_SECONDS % #SPINNER + 1]) or self.paint("33", "…")
-    lines[i] = ("%s %s%s  %s\27[K\n"):format(mark, self.paint("1", name), (" "):rep(width - utf8.len(name)), format.line(detail(step)))
+    local mark = is_running and self.paint("36", SPINNER[core.now() // FRAME_SECONDS % #SPINNER + 1])
+      or self.paint("33", "…")
+    lines[i] = ("%s %s%s  %s\27[K\n"):format(
+      mark,
+      self.paint("1", name),
+      (" "):rep(width - utf8.len(name)),
+      format.line(detail(step))
+    )
   end
   -- With wrapping off, a line is one row however wide its characters are.
-  io.stderr:write(self.height > 0 and ("\27[%dA"):format(self.height) or "", "\r\27[?7l" .. table.concat(lines) .. "\27[?7h\27[J")
+  io.stderr:write(
+    self.height > 0 and ("\27[%dA"):format(self.height) or "",
+    "\r\27[?7l" .. table.concat(lines) .. "\27[?7h\27[J"
+  )
   self.height = #lines
 end
 

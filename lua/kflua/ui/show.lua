@@ -6,7 +6,9 @@ local format = require "kflua.base.format"
 ---@param value any
 ---@return any
 local function finite(value)
-  if type(value) == "number" and (value ~= value or math.abs(value) == math.huge) then return core.number_text(value) end
+  if type(value) == "number" and (value ~= value or math.abs(value) == math.huge) then
+    return core.number_text(value)
+  end
   if type(value) ~= "table" then return value end
   local copy = core.shape(value) == "list" and core.list() or {}
   for key, element in pairs(value) do

@@ -36,7 +36,11 @@ end
 ---@param index? integer
 ---@return string
 function words.retry(result, index)
-  return ("%sattempt %d failed (%s); trying again"):format(index and ("item %d: "):format(index) or "", result.attempts, cause(result))
+  return ("%sattempt %d failed (%s); trying again"):format(
+    index and ("item %d: "):format(index) or "",
+    result.attempts,
+    cause(result)
+  )
 end
 
 --- How long the rest should take at the rate so far.

@@ -1,0 +1,82 @@
+--- The test cluster. Each spec file has namespaces of its own in it.
+local core = require "kflua.core"
+local kf = require "kflua"
+local shell = require "spec.support.shell"
+
+local cluster = { BUSYBOX = "localhost/busybox:1", PYTHON = "localhost/python:1" }
+
+local function variable(name) return (os.getenv(name) or "") ~= "" and os.getenv(name) or nil end
+
+--- The folder of scripts/dev/cluster, if that is what the cluster is.
+cluster.folder = variable("KFLUA_TEST_CLUSTER")
+cluster.kubeconfig = cluster.folder and cluster.folder .. "/kubeconfig" or variable("KFLUA_TEST_KUBECONFIG")
+
+--- Why a tier cannot run here, if it cannot: "api" needs a server, "own" ours, and "node" ours with a node.
+function cluster.lacks(tier)
+  if not cluster.kubeconfig then return "there is no test cluster" end
+  if tier ~= "api" and not cluster.folder then return "it needs the cluster of scripts/dev/cluster" end
+  if tier == "node" and not core.fs.stat(cluster.folder .. "/state/workspace") then
+    return "the test cluster has no node"
+  end
+end
+
+--- `describe`, or a skipped test that says why.
+function cluster.describe(tier, name, body)
+  local busted, reason = require "busted", cluster.lacks(tier)
+  if reason then return busted.pending(("%s: %s"):format(name, reason)) end
+  busted.describe(name, body)
+end
+
+local admin
+
+function cluster.admin()
+  admin = admin or kf.client { kubeconfig = cluster.kubeconfig }
+  return admin
+end
+
+--- Makes a namespace, and gives an administrator's client for it.
+function cluster.namespace()
+  local name = "test-" .. core.random_hex(4)
+  cluster.admin():create { apiVersion = "v1", kind = "Namespace", metadata = { name = name } }
+  local client = kf.client { kubeconfig = cluster.kubeconfig, namespace = name }
+  client:wait("serviceaccounts", "default", { appear = true, test = next, timeout = 120 })
+  return client
+end
+
+--- Gives a namespace a claim named workspace, and returns the folder behind it.
+function cluster.workspace(client)
+  local path, storage = ("%s/state/workspace-%s"):format(cluster.folder, client.namespace), { storage = "1Gi" }
+  core.fs.make_folder(path)
+  local claim_ref, modes = { namespace = client.namespace, name = "workspace" }, { "ReadWriteMany" }
+  local volume = { capacity = storage, accessModes = modes, hostPath = { path = path }, claimRef = claim_ref }
+  client:create { apiVersion = "v1", kind = "PersistentVolume", metadata = { name = client.namespace }, spec = volume }
+  local claim = { volumeName = client.namespace, accessModes = modes, resources = { requests = storage } }
+  client:create { apiVersion = "v1", kind = "PersistentVolumeClaim", metadata = { name = "workspace" }, spec = claim }
+  client:wait("pvc", "workspace", { test = function(live) return live.status.phase == "Bound" end, timeout = 120 })
+  return path
+end
+
+--- A sandbox whose kflua uses the client's namespace, and busybox for steps with no image.
+function cluster.sandbox(client, files)
+  return shell.sandbox(
+    files,
+    { "--kubeconfig", cluster.kubeconfig, "-n", client.namespace, "--image", cluster.BUSYBOX }
+  )
+end
+
+--- Runs scripts/dev/cluster on the test cluster, as in control("api", "restart").
+function cluster.control(verb, ...)
+  local result = shell.sandbox():spawn({ shell.root .. "/scripts/dev/cluster", verb, cluster.folder, ... }):wait()
+  assert(result.status == 0, result.stderr)
+  return result.stdout
+end
+
+--- Installs the CRDs in a file, if they are not there yet.
+function cluster.install(path)
+  for _, crd in ipairs(kf.manifests(path)) do
+    cluster.admin():apply(crd, { force = true })
+    cluster.admin():wait(crd, crd.metadata.name, { condition = "Established", timeout = 120 })
+  end
+end
+
+return cluster
