@@ -71,6 +71,23 @@ function cluster.control(verb, ...)
   return result.stdout
 end
 
+--- Evicts a pod, as a drain does.
+function cluster.evict(pod)
+  local name, pods = pod.metadata.name, require("kflua.kube.resources").known.pods
+  local body = { apiVersion = "policy/v1", kind = "Eviction", metadata = { name = name } }
+  cluster.admin().backend:request { verb = "create", resource = pods, namespace = pod.metadata.namespace, name = name, subresource = "eviction", body = body }
+end
+
+--- Defines a kind that may hold anything, in version v1, and waits until it is served.
+function cluster.define(group, kind, short_names)
+  local plural, schema = kind:lower() .. "s", { type = "object", ["x-kubernetes-preserve-unknown-fields"] = true }
+  local version = { name = "v1", served = true, storage = true, schema = { openAPIV3Schema = schema } }
+  local spec = { group = group, scope = "Namespaced", names = { kind = kind, plural = plural, shortNames = short_names }, versions = { version } }
+  local name, client = plural .. "." .. group, cluster.admin()
+  client:apply { apiVersion = "apiextensions.k8s.io/v1", kind = "CustomResourceDefinition", metadata = { name = name }, spec = spec }
+  shell.eventually(name .. " to be served", function() return pcall(client.list, client, name) end)
+end
+
 --- Installs the CRDs in a file, if they are not there yet.
 function cluster.install(path)
   for _, crd in ipairs(kf.manifests(path)) do

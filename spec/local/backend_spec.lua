@@ -1,0 +1,101 @@
+local core = require "kflua.core"
+local expect = require "spec.support.expect"
+local kf = require "kflua"
+local shell = require "spec.support.shell"
+
+describe("the local backend", function()
+  local box, options
+  before_each(function()
+    box = shell.sandbox()
+    options = { backend = "local", home = box.env.KFLUA_HOME }
+  end)
+
+  local ESCAPE = [[setsid sh -c 'sleep 600 & echo $$ $! >$0.new; mv $0.new $0; wait' $HOME/pids & until [ -e $HOME/pids ]; do sleep 0.01; done]]
+
+  local function await_deaths()
+    local count = 0
+    for pid in box:read(".home/pids"):gmatch("%d+") do
+      count = count + 1
+      shell.eventually("process " .. pid .. " to die", function() return not core.system.started(tonumber(pid)) end, 30)
+    end
+    assert.equal(2, count)
+  end
+
+  it("leaves no descendant after kill -9, not even one that called setsid", function()
+    local driver <close> = box:script(("kf.job { name = 'a', command = %q }"):format(ESCAPE .. "; echo ready; wait")):start { "p.lua" }
+    driver:await("a | ready")
+    driver:signal("KILL")
+    await_deaths()
+  end)
+
+  it("leaves none when a job ends", function()
+    box:script(("kf.job { name = 'a', command = %q }"):format(ESCAPE)):ok { "p.lua" }
+    await_deaths()
+  end)
+
+  it("holds back pods by their cpu requests, and no others", function()
+    kf.run(options, function()
+      local cores, block = core.system.cores(), "until [ -e {{workspace}}/go ]; do sleep 0.01; done"
+      local hog = kf.job { name = "hog", cpu = cores + 1, command = block }
+      shell.eventually("the first to run", function() return hog:status().state == "Running" end)
+      local held = kf.job { name = "held", cpu = "100m", command = "test -e {{workspace}}/go" }
+      shell.eventually("the second to wait", function() return held:status().reason == "Unschedulable" end)
+      kf.job({ name = "free", command = "touch {{workspace}}/go" }):wait()
+      assert.equal("Succeeded", held:wait().state)
+    end)
+  end)
+
+  it("is the default, says so, and runs no image by accident", function()
+    box:script [[kf.job { name = "a", image = "python:3", command = "touch $HOME/ran" }]]
+    expect.contains(expect.exit(box:run { "p.lua" }, 2, "it names the image python:3").stderr, "so this is the local backend")
+    assert.is_nil(box:read(".home/ran"))
+    box:ok { "--local", "p.lua" }
+    assert.equal("", box:read(".home/ran"))
+  end)
+
+  it("refuses by name what it does not support", function()
+    kf.run(options, function()
+      expect.raises("Usage", "the volume at /data is not supported locally", kf.job, { name = "a", command = "true", volumes = { ["/data"] = "claim" } })
+      expect.raises("UnknownKind", "the local backend does not serve deployments", kf.client().list, kf.client(), "deployments")
+    end)
+  end)
+
+  it("takes a secret from the variable of its name, and stores and shows it nowhere", function()
+    box:script [[kf.job { name = "a", secrets = { TOKEN = "store/key" }, command = 'test "${TOKEN#hunter}" = 2222' }]]
+    expect.exit(box:run { "p.lua" }, 2, "the secret TOKEN comes from the variable of that name")
+    expect.lacks(box:ok({ "-v", "p.lua", env = { TOKEN = "hunter2222" } }).stderr, "hunter2222")
+    assert.equal(1, box:spawn({ "grep", "-rq", "hunter2222", ".state" }):wait().status)
+  end)
+
+  local NUMBERS = [[
+    for i = 1, 60 do
+      kf.job { name = "n" .. i, command = "echo " .. i .. " >>$HOME/log" }:wait()
+      print(i)
+    end]]
+
+  --- Each step that was seen to succeed has run exactly once.
+  local function expect_no_repeat(printed)
+    assert(printed:find("%d"), "nothing was recorded before the fault")
+    box:ok { "--run-id", "r", "p.lua" }
+    for number in printed:gmatch("%d+") do
+      assert.equal(1, select(2, box:read(".home/log"):gsub("%f[%d]" .. number .. "\n", "")))
+    end
+  end
+
+  it("loses no recorded result when a write finds no room", function()
+    box:script(NUMBERS)
+    local cut = box:spawn({ "sh", "-c", 'ulimit -f 256; exec "$@"', "sh", shell.kflua, "--run-id", "r", "p.lua" }):wait()
+    expect_no_repeat(expect.exit(cut, 1, "file too large").stdout)
+  end)
+
+  it("loses none to torn writes", function()
+    local printed = box:script((NUMBERS:gsub("60", "5"))):ok({ "--run-id", "r", "p.lua" }).stdout
+    local home = box.env.KFLUA_HOME
+    core.fs.append(home .. "/journal/0", '\n\tpods default ADDED {"metadata":{"na')
+    core.fs.write(home .. "/next", '{"data":{"00')
+    core.fs.write(home .. "/objects/default/pods/" .. core.fs.list(home .. "/objects/default/pods")[1], "")
+    box:script(NUMBERS)
+    expect_no_repeat(printed)
+    assert.equal(1, #core.fs.list(home .. "/damaged"))
+  end)
+end)
