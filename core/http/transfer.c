@@ -2,6 +2,7 @@
 #include "data/class.h"
 #include "data/error.h"
 #include "data/json.h"
+#include "http/bytes.h"
 #include "http/http.h"
 
 #include <stdlib.h>
@@ -18,20 +19,13 @@ enum {
 
 enum { SESSION = 1, METHOD, URL, HEADERS, BODY, SECONDS, IS_STREAM }; /* the arguments of start */
 
-/* The unread bytes are those from `start` to `end`, and a NUL follows them. */
-typedef struct bytes {
-    char *data;
-    size_t start, end, capacity;
-} bytes;
-
 typedef struct transfer {
     CURL *easy;
     kf_session *session; /* NULL once it has ended */
     kf_link link;
     kf_signal changed;
     struct curl_slist *request_headers, *connect_to;
-    bytes headers, body;
-    size_t scanned; /* this many unread bytes hold no newline */
+    kf_bytes headers, body;
     long status;
     CURLcode code;
     int sends;
@@ -39,31 +33,13 @@ typedef struct transfer {
     char problem[CURL_ERROR_SIZE];
 } transfer;
 
-static size_t unread(const bytes *b) { return b->end - b->start; }
-
-static bool append(bytes *b, const char *data, size_t size) {
-    if (b->end + size >= b->capacity && b->start > 0) {
-        memmove(b->data, b->data + b->start, unread(b));
-        b->end -= b->start, b->start = 0;
-    }
-    if (b->end + size >= b->capacity) {
-        size_t capacity = 2 * b->end + size + 512;
-        char *grown = realloc(b->data, capacity);
-        if (!grown) return false;
-        b->data = grown, b->capacity = capacity;
-    }
-    memcpy(b->data + b->end, data, size);
-    b->data[b->end += size] = '\0';
-    return true;
-}
-
 static size_t on_body(char *data, size_t one, size_t size, void *self) {
     (void)one;
     transfer *t = self;
-    if (t->is_stream && unread(&t->body) - t->scanned >= READ_AHEAD)
+    if (t->is_stream && kf_bytes_unread(&t->body) - t->body.scanned >= READ_AHEAD)
         return t->paused = true, CURL_WRITEFUNC_PAUSE;
-    t->too_large = unread(&t->body) + size > (t->is_stream ? MAX_LINE : MAX_REPLY);
-    if (t->too_large || !append(&t->body, data, size)) return 0;
+    t->too_large = kf_bytes_unread(&t->body) + size > (t->is_stream ? MAX_LINE : MAX_REPLY);
+    if (t->too_large || !kf_bytes_append(&t->body, data, size)) return 0;
     if (t->is_stream) kf_notify(&t->changed);
     return size;
 }
@@ -71,7 +47,7 @@ static size_t on_body(char *data, size_t one, size_t size, void *self) {
 static size_t on_header(char *line, size_t one, size_t size, void *self) {
     (void)one;
     transfer *t = self;
-    if (t->headers.end + size > MAX_HEADERS || !append(&t->headers, line, size)) return 0;
+    if (t->headers.end + size > MAX_HEADERS || !kf_bytes_append(&t->headers, line, size)) return 0;
     if (*line != '\r' && *line != '\n') return size;
     curl_easy_getinfo(t->easy, CURLINFO_RESPONSE_CODE, &t->status);
     if (t->status < 200) t->status = 0;
@@ -116,11 +92,9 @@ static int transfer_close(lua_State *L) {
     end(t, CURLE_ABORTED_BY_CALLBACK);
     curl_slist_free_all(t->request_headers);
     curl_slist_free_all(t->connect_to);
-    free(t->headers.data);
-    free(t->body.data);
     t->request_headers = t->connect_to = NULL;
-    t->headers = t->body = (bytes){0};
-    t->scanned = 0;
+    kf_bytes_free(&t->headers);
+    kf_bytes_free(&t->body);
     return 0;
 }
 
@@ -248,40 +222,27 @@ static int push_end(lua_State *L, const transfer *t) { return t->code == CURLE_O
 static int read_k(lua_State *L, int status, lua_KContext ctx) {
     (void)status;
     transfer *t = check_transfer(L);
-    while (t->session && !unread(&t->body)) await_more(L, t, ctx, read_k);
-    if (!unread(&t->body)) return push_end(L, t);
-    lua_pushlstring(L, t->body.data + t->body.start, unread(&t->body));
-    t->body.start = t->body.end, t->scanned = 0;
+    while (t->session && !kf_bytes_unread(&t->body)) await_more(L, t, ctx, read_k);
+    if (!kf_bytes_unread(&t->body)) return push_end(L, t);
+    lua_pushlstring(L, t->body.data + t->body.start, kf_bytes_unread(&t->body));
+    t->body.start = t->body.end, t->body.scanned = 0;
     return 1;
 }
 
 /* transfer:read() -> what has arrived, or nothing at the end */
 static int transfer_read(lua_State *L) { return read_k(L, LUA_OK, 0); }
 
-static char *find_newline(transfer *t) {
-    size_t size = unread(&t->body) - t->scanned;
-    char *newline = size ? memchr(t->body.data + t->body.start + t->scanned, '\n', size) : NULL;
-    t->scanned = newline ? 0 : unread(&t->body);
-    return newline;
-}
-
 static int read_json_k(lua_State *L, int status, lua_KContext ctx) {
     (void)status;
     transfer *t = check_transfer(L);
-    for (;;) {
-        char *newline = find_newline(t);
-        if (!newline && !t->session) return push_end(L, t); /* half a line is dropped: the watch resumes */
-        if (!newline) {
-            await_more(L, t, ctx, read_json_k);
-            continue;
-        }
-        char *line = t->body.data + t->body.start;
-        *newline = '\0';
-        t->body.start += (size_t)(newline - line) + 1;
-        if (line + strspn(line, " \r") == newline) continue;
-        kf_json_decode(L, line, (size_t)(newline - line), ctx);
-        return 1;
+    const char *line;
+    size_t size;
+    while (!(line = kf_bytes_take_line(&t->body, &size))) {
+        if (!t->session) return push_end(L, t); /* half a line is dropped: the watch resumes */
+        await_more(L, t, ctx, read_json_k);
     }
+    kf_json_decode(L, line, size, ctx);
+    return 1;
 }
 
 /* transfer:read_json(lean) -> the value on the next line, or nothing at the end */
@@ -293,7 +254,7 @@ static int transfer_read_json(lua_State *L) {
 /* transfer:json(lean) -> the whole reply, decoded */
 static int transfer_json(lua_State *L) {
     transfer *t = check_transfer(L);
-    kf_json_decode(L, t->body.data ? t->body.data + t->body.start : "", unread(&t->body),
+    kf_json_decode(L, t->body.data ? t->body.data + t->body.start : "", kf_bytes_unread(&t->body),
                    lua_toboolean(L, 2));
     return 1;
 }

@@ -1,0 +1,152 @@
+--- What must hold of each parser, whatever it is given, and the inputs that the fuzzer starts from.
+local History = require "kflua.run.history"
+local core = require "kflua.core"
+
+local watch_lines, decode_lean = ...
+local json, patch = core.json, core.patch
+
+--- What `parse` gives, or nil if it refuses. Any error but an Invalid one is a fault.
+local function try(parse, ...)
+  local ok, value = pcall(parse, ...)
+  if ok then return value end
+  assert(core.is_error(value, "Invalid"), value)
+end
+
+local function text_of(value) return json.encode(value, { sorted = true }) end
+
+local targets = {}
+
+targets.json = {
+  '{"a": [1, -2.5e3, true, false, null], "\\u00e9\\n": "\\ud83d\\ude00 日", "": {}}',
+  "\u{FEFF}[[], 9223372036854775807, -9223372036854775808, 1e308]",
+  check = function(input)
+    local value = try(json.decode, input)
+    if value == nil then return end
+    assert(core.equal(value, json.decode(json.encode(value))))
+    assert(text_of(value) == text_of(json.decode(json.encode(value, { indent = 1 }))))
+  end,
+}
+
+targets.yaml = {
+  "a: &a {b: [yes, ~, 0x1F, 0o7, 0b1, 1_0, -.5e3, '1']}\nc:\n  <<: [*a]\n  ? 1.5\n  : |\n    text\n---\n- x\n",
+  '[!!int "1", !!str 1, !!binary aGk=, !!null , !!bool n, !!float 1, "\\u0085"]',
+  "\xFF\xFEa\0:\0 \0.\0i\0n\0f\0",
+  check = function(input)
+    local documents = try(core.yaml_documents, input, {})
+    -- !!binary can make text that is not UTF-8, which neither encoder takes.
+    local text = documents and try(text_of, documents)
+    if text then assert(text == text_of(core.yaml.decode(core.yaml.encode(documents)))) end
+  end,
+}
+
+targets.pointer = {
+  "/a~1b/0/~0",
+  "/list/-",
+  check = function(input)
+    local doc = json.decode '{"a/b": [{"~": 1}], "list": [0, [1], {}], "": null}'
+    local found = try(patch.get, doc, input)
+    local tested = try(patch.apply, doc, { { op = "test", path = input, value = found or 0 } })
+    assert((found == nil) == (tested == nil))
+  end,
+}
+
+targets.patch = {
+  '[{"a":[1,2]},[{"op":"add","path":"/a/-","value":{}},{"op":"move","from":"/a/0","path":"/b"}]]',
+  '[{"a":{"~":1}},[{"op":"copy","from":"/a","path":"/c"},{"op":"remove","path":"/a/~0"}]]',
+  '[[0],[{"op":"replace","path":"/0","value":null},{"op":"test","path":"","value":[null]}]]',
+  '[{"a":[1,2,3],"b":{"c":1}},{"a":[1,3],"b":{"c":null}}]',
+  check = function(input)
+    local pair = try(json.decode, input)
+    if core.shape(pair) ~= "list" or #pair ~= 2 then return end
+    local a, b, before = pair[1], pair[2], text_of(pair)
+    assert(text_of(patch.apply(a, patch.diff(a, b))) == text_of(b))
+    local merged = patch.merge(a, b)
+    assert(core.equal(merged, patch.merge(merged, b)))
+    -- Each `copy` can double the document.
+    local patched = core.shape(b) == "list" and #b <= 8 and try(patch.apply, a, b)
+    if patched then try(text_of, patched) end
+    assert(text_of(pair) == before)
+  end,
+}
+
+targets.quantity = {
+  "1.5Gi",
+  "-100m",
+  "+1e-3",
+  "4 GB",
+  check = function(input)
+    local value = try(core.quantity, input)
+    assert(not value or core.quantity(core.number_text(value)) == value)
+  end,
+}
+
+targets.duration = {
+  "1d2h3m4.5s6ms7µs8ns",
+  "-.5",
+  "2000-02-29T05:30:00.5+05:30",
+  check = function(input)
+    local seconds, time = try(core.duration, input), try(core.time.parse, input)
+    assert(not seconds or math.abs(seconds) < 1e10 and core.duration(("%.20f"):format(seconds)) - seconds < 1e-9)
+    if time and time > 0 and time < 1e11 then assert(core.time.parse(core.time.format(time)) == time // 1) end
+  end,
+}
+
+targets.watch = {
+  '\5{"type":"ADDED","object":{"metadata":{"name":"a","uid":"1","managedFields":[{"f":["\\"]"]}]}}}\r\n\n{"type"',
+  check = function(input)
+    local size, stream, pieces, whole = (input:byte() or 0) + 1, input:sub(2), {}, {}
+    for at = 1, #stream, size do
+      pieces[#pieces + 1] = stream:sub(at, at + size - 1)
+    end
+    for line in stream:gmatch("([^\n]*)\n?") do
+      whole[#whole + 1] = line
+    end
+    if stream:sub(-1) ~= "\n" then whole[#whole] = nil end
+    local lines, count = watch_lines(pieces), 0
+    for _, line in ipairs(whole) do
+      if line:find("[^ \r]") then
+        count = count + 1
+        assert(lines[count] == line)
+        local lean, full = try(decode_lean, line), try(json.decode, line)
+        assert(full == nil or lean ~= nil and (line:find("managedFields") or core.equal(lean, full)))
+      end
+    end
+    assert(count == #lines)
+  end,
+}
+
+targets.metrics = {
+  "epoch=1 val/loss = -2.5e-3, acc=nan --lr=3 t=3s\r\nx=Infinity\nrest",
+  check = function(input)
+    local lines, rest = core.split_lines(input)
+    assert((table.concat(lines) .. rest):gsub("\r", "") == input:gsub("[\r\n]", ""))
+    for _, line in ipairs(lines) do
+      local found = core.find_metrics(line) or {}
+      for i = 1, #found, 2 do
+        assert(line:find(found[i], 1, true) and math.type(found[i + 1]))
+      end
+      assert(utf8.len(core.printable(line)))
+    end
+  end,
+}
+
+targets.record = {
+  [[{"type":"step","step":"a","identity":"i","execution":1,"time":1}
+{"type":"status","step":"a","status":{"state":"Running"}}
+{"type":"attempt","step":"a","index":1,"number":1,"identity":"i","retry":true,"result":{"state":"Failed"}}
+{"type":"result","step":"a","result":{"state":"Succeeded","metrics":{"x":{"$number":"nan"}}}}
+{"type":"value","key":"k","value":[1]}]],
+  check = function(input)
+    local history = History.new()
+    if not try(function() return history:read(input, "the input") or true end) then return end
+    for _, name in ipairs(history.order) do
+      assert(type(history.steps[name].units) == "table")
+    end
+  end,
+}
+
+local target = targets[os.getenv("FUZZ_TARGET")] or error("there is no such target", 0)
+for i, seed in ipairs(target) do
+  core.fs.write(("%s/seed-%d"):format(os.getenv("FUZZ_CORPUS"), i), seed)
+end
+return target.check

@@ -1,0 +1,90 @@
+local cjson = require "cjson"
+local core = require "kflua.core"
+local expect = require "spec.support.expect"
+local kf = require "kflua"
+local shell = require "spec.support.shell"
+local values = require "spec.support.values"
+
+local decode, encode = kf.json.decode, kf.json.encode
+
+describe("kf.json", function()
+  it("carries every valid file of the JSON test suite through decode, encode, decode", function()
+    local folder = shell.data("json-valid")
+    local names = core.fs.list(folder)
+    assert.is_true(#names > 90)
+    for _, name in ipairs(names) do
+      local text = core.fs.read(folder .. "/" .. name)
+      local value = decode(text)
+      assert.same(value, decode(encode(value)), name)
+      assert.equal(values.text(value), values.text(decode(encode(value))), name)
+      assert.same(cjson.decode(text), value, name)
+    end
+  end)
+
+  it("carries random values, compact or indented", function()
+    math.randomseed(1)
+    for _ = 1, 2000 do
+      local value = values.random(4)
+      assert.same(value, decode(encode(value)))
+      assert.equal(values.text(value), values.text(decode(encode(value, { indent = 2 }))))
+    end
+  end)
+
+  it("keeps [] from {}, and every digit", function()
+    for text in ("[] {} [[],{}] null 9007199254740993 -9223372036854775808 0.1 0.30000000000000004 5e-324"):gmatch("%S+") do
+      assert.equal(text, encode(decode(text)))
+    end
+    assert.equal("integer", math.type(decode "3"))
+    assert.equal("[2,1000,[]]", encode { 2.0, 1e3, kf.list() })
+  end)
+
+  it("reads long lists and objects, in which the last duplicate wins", function()
+    local members = {}
+    for i = 1, 100 do
+      members[i] = ('"k%d":%d'):format(i % 60, i)
+    end
+    local object = decode("{" .. table.concat(members, ",") .. "}")
+    assert.same({ 60, 61, 100, 41 }, { #core.keys(object), object.k1, object.k40, object.k41 })
+    assert.equal(101, #decode("[" .. ("1,"):rep(100) .. "1]"))
+  end)
+
+  it("accepts the tables of lua-cjson", function()
+    assert.equal(cjson.null, kf.null)
+    assert.equal('{"a":[1,null,2.5],"n":3}', values.text(cjson.decode '{"n": 3, "a": [1, null, 2.5]}'))
+    assert.same({ b = 1 }, kf.patch.merge(cjson.decode '{"a": 1, "b": 1}', cjson.decode '{"a": null}'))
+    assert.equal("a: null\n", kf.yaml.encode(cjson.decode '{"a": null}'))
+  end)
+
+  it("escapes only what the server's YAML reader would alter", function()
+    assert.equal([["/😀\u007f\u0085\u2028\uffff\u0000\n"]], encode "/😀\127\u{85}\u{2028}\u{FFFF}\0\n")
+    assert.equal("😀\u{FFFD}x", decode [["\ud83d\ude00\ud83dx"]])
+  end)
+
+  it("says where text goes wrong", function()
+    for text, part in pairs {
+      [""] = "ends too soon",
+      ['{"a": 1,\n}'] = "line 2, column 1: expected a key",
+      ["[1,]"] = "expected a value",
+      ["[01]"] = "expected , or ]",
+      ["NaN"] = "expected a value",
+      ["1e999"] = "too large",
+      ['"\t"'] = "control character",
+      ['"\255"'] = "not valid UTF-8",
+      ['"\\x"'] = "unknown escape",
+      ["1\0"] = "more text follows",
+      [("["):rep(100000)] = "nested more than",
+    } do
+      expect.raises("Invalid", part, decode, text)
+    end
+  end)
+
+  it("says where a value cannot be written", function()
+    local loop = {}
+    loop[1] = loop
+    expect.raises("Invalid", "NaN or an infinity, at a[2].b", encode, { a = { 1, { b = 0 / 0 } } })
+    expect.raises("Invalid", "a function, at f", encode, { f = print })
+    expect.raises("Invalid", "a list with a hole", encode, { 1, nil, 3 })
+    expect.raises("Invalid", "not valid UTF-8", encode, "\255")
+    expect.raises("Invalid", "contain themselves", encode, loop)
+  end)
+end)
