@@ -1,13 +1,17 @@
 /* The kflua command: a runtime, the signals, and a call to the module kflua.cli. */
 #include "kflua.h"
+#include "local/linux.h"
 
 #include <lauxlib.h>
+#include <libgen.h>
+#include <limits.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { BY_SIGNAL, ALWAYS_CANCEL, ALWAYS_DETACH };
@@ -50,8 +54,29 @@ static int set_reaction(lua_State *L) {
     return 0;
 }
 
+static void extend_path(lua_State *L, const char *field, const char *prefix, const char *pattern) {
+    lua_getglobal(L, "package");
+    lua_getfield(L, -1, field);
+    lua_pushfstring(L, "%s;%s/%s", lua_tostring(L, -1), prefix, pattern);
+    lua_setfield(L, -3, field);
+    lua_pop(L, 2);
+}
+
+/* LuaRocks puts argparse and cjson in the tree that it puts this program in, which Lua may not know of. */
+static void search_own_prefix(lua_State *L) {
+    char path[PATH_MAX];
+    if (!kf_own_file(path)) return;
+    char *folder = dirname(path);
+    if (strcmp(basename(folder), "bin") != 0) return;
+    const char *prefix = dirname(folder);
+    extend_path(L, "path", prefix, "share/lua/5.4/?.lua");
+    extend_path(L, "path", prefix, "share/lua/5.4/?/init.lua");
+    extend_path(L, "cpath", prefix, "lib/lua/5.4/?.so");
+}
+
 static int run_command_line(lua_State *L) {
     char **arguments = lua_touserdata(L, 1);
+    search_own_prefix(L);
     lua_getglobal(L, "require");
     lua_pushliteral(L, "kflua.cli");
     lua_call(L, 1, 1);

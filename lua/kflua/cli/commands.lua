@@ -20,10 +20,18 @@ Examples:
 `kflua pipeline.lua --help` lists a script's parameters, and `kflua COMMAND --help` a command's options.]]
 
 ---@param scripts kflua.Scripts
+---@return kflua.Script[]
+local function all(scripts)
+  local completion = { name = "completion", value = require "kflua.cli.completion" }
+  local list = tables.append({}, scripts:list("commands"))
+  return tables.named(list, completion.name) and list or tables.append(list, { completion })
+end
+
+---@param scripts kflua.Scripts
 ---@param word string
 ---@return kflua.Script?
 function commands.find(scripts, word)
-  local list = scripts:list("commands")
+  local list = all(scripts)
   if tables.named(list, word) or word:find("[./]") then return tables.named(list, word) end
   for _, script in ipairs(list) do
     for _, alias in ipairs(Scripts.load("commands", script).aliases or {}) do
@@ -57,7 +65,7 @@ function commands.parser(scripts)
   parser:usage("Usage: kflua [options] pipeline.lua [--parameter value ...]\n       kflua [options] COMMAND ...")
   parser:flag("--version", "Show the version and exit.")
   flags.describe(parser)
-  for _, script in ipairs(scripts:list("commands")) do
+  for _, script in ipairs(all(scripts)) do
     local child = parser:command(script.name)
     declare(child, script)
     add_settings(child)

@@ -7,15 +7,22 @@ local tables = require "kflua.base.tables"
 
 local host = {}
 
+local SWITCH = { ["true"] = true, ["1"] = true, ["false"] = false, ["0"] = false }
+
 local layer, params, limits = {}, {}, {}
 
 --- The latest run. Its status is kept apart from its task, which ends as cancelled whatever it returns.
 ---@type { task: kflua.core.Task, status?: integer, message?: string }
 local latest
 
+---@param key string
 ---@param value string
 ---@return integer
-local function amount(value) return math.tointeger(math.floor(core.quantity(value))) or 0 end
+local function amount(key, value)
+  local ok, number = pcall(core.quantity, value)
+  return ok and number >= 1 and math.tointeger(math.floor(number))
+    or error(("%s: expected a positive amount such as 64Mi or 1e6, got '%s'"):format(key, value), 0)
+end
 
 ---@param key? string
 ---@param value? string
@@ -26,10 +33,10 @@ function host.set(key, value)
   elseif key:find("^param%.") then
     params[key:sub(7)] = value
   elseif key == "memory-limit" or key == "instruction-limit" then
-    limits[key] = value and amount(value)
+    limits[key] = value and amount(key, value)
   elseif key == "sandbox" then
-    layer.sandbox = value == "true" or value == "1"
-    problem = not layer.sandbox and value and value ~= "false" and value ~= "0" and "sandbox: expected true or false"
+    if value and SWITCH[value] == nil then error("sandbox: expected true or false", 0) end
+    layer.sandbox = SWITCH[value]
   elseif key == "remote" or key == "schedule" then
     problem = key .. " is for the kflua command alone"
   else
@@ -61,10 +68,13 @@ function host.start(path, source, name, emit)
   name = path or name or "script"
   local chunk =
     files.compile(source or files.read(name), name, layer.sandbox and require("kflua.host.sandbox")() or nil)
+  local folder = path and files.folder_of(path) or "."
+  local beside = ("%s/?.lua;%s/?/init.lua;"):format(folder, folder)
+  if path and not package.path:find(beside, 1, true) then package.path = beside .. package.path end
   local chosen, given = settings.load(layer), tables.merge(params)
   local run = require("kflua.run").new {
     script = name:match("[^/]*$"),
-    folder = path and files.folder_of(path) or ".",
+    folder = folder,
     configure = function() return chosen, given end,
     on_event = function(event) emit(encode(event)) end,
     show = function(manifest) emit(encode { event = "manifest", manifest = manifest }) end,
