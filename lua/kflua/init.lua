@@ -61,7 +61,7 @@ local PARTS = {
   defaults = "step.options defaults",
   job = "step.job",
   array = "step.array",
-  submit = "step.submit",
+  submit = "step.submit step",
   pytorch = "training.steps pytorch",
   tensorflow = "training.steps tensorflow",
   tune = "tune",
@@ -74,7 +74,7 @@ local PARTS = {
   cleanup = "cleanup",
   resource = "resource",
   runs = "run.api",
-  jobs = "training.jobs",
+  jobs = "jobs",
   controller = "controller",
   training = "training",
   katib = "katib",
@@ -158,6 +158,8 @@ kf.format = {
   duration = function(seconds) return require("kflua.base.format").duration(seconds) end,
   ---@type fun(rows: any[][]): string
   table = function(rows) return require("kflua.base.format").table(rows) end,
+  ---@type fun(objects: table[]): string
+  manifests = function(objects) return require("kflua.base.format").manifests(objects) end,
 }
 
 ---@param level kflua.Level

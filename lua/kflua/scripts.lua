@@ -34,7 +34,7 @@ local CONTRACTS = {
   policies = { {}, { mutate = callable, validate = callable, settings = check.map(text), name = text } },
   controllers = {
     { api_version = text, kind = text, reconcile = callable },
-    { owns = check.list(check.any), finalizer = text, metrics = callable, manifests = callable },
+    { owns = check.either(check.list(check.any), callable), finalizer = text, deleted = callable, gauges = callable },
   },
 }
 
@@ -187,6 +187,6 @@ end
 ---@field state fun(object: table): kflua.Status
 ---@field pod_selector fun(object: table): string|table<string, string>|nil
 ---@field is_lead? fun(pod: table): boolean Whether this pod's log is the job's.
----@field check? fun(object: table): string[]? What is wrong with a manifest.
+---@field check? fun(object: table): string[]?, string[]? What is wrong with a manifest, and what is doubtful.
 
 return Scripts

@@ -37,18 +37,30 @@
 ---@field arguments? fun(parser: any)
 ---@field run fun(args: table): integer?
 
+---@class kflua.Sample
+---@field name string
+---@field labels table<string, string>
+---@field value? number 1 by default.
+
+--- A kind as for the client; or its apiVersion and kind, with what narrows the watch and what slims each object.
+---@alias kflua.Owned string|{ apiVersion: string, kind: string, selector?: string, trim?: fun(object: table) }
+
 ---@class kflua.Plan
 ---@field create? table[]
+---@field annotations? table<string, string> Set on the object itself, before anything else is done.
+---@field annotate? { object: table, annotations: table<string, string> }[] The same for objects that it owns.
 ---@field update? table[]
 ---@field delete? table[]
 ---@field status? table
 ---@field events? { type?: "Normal"|"Warning", reason: string, message: string }[]
----@field counts? { name: string, labels: table<string, string> }[] Counters to raise once the status is written.
+---@field counts? kflua.Sample[] Counters to raise once the status is written.
 ---@field after? number
 
 ---@class kflua.ControllerScript
 ---@field api_version string
 ---@field kind string
----@field owns? kflua.Kind[]
+---@field owns? kflua.Owned[]|fun(object: table): kflua.Owned[]
 ---@field finalizer? string
+---@field deleted? fun(object: table): kflua.Sample[] Counters to raise when an object has gone.
+---@field gauges? fun(object: table): kflua.Sample[] They are summed over all objects.
 ---@field reconcile fun(object: table, owned: table[], now: number, settings: table): kflua.Plan?

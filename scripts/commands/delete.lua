@@ -1,7 +1,7 @@
 local kf = require "kflua"
 
 ---@param args table
----@return { kind: string, name: string, delete: fun() }[]
+---@return { kind: string, name: string, delete: fun(): any }[]
 local function targets(args)
   local list = {}
   for _, path in ipairs(args.filename) do
@@ -18,18 +18,24 @@ local function targets(args)
     end
   end
   for _, name in ipairs(args.names) do
-    list[#list + 1] = { kind = "run", name = name, delete = function() kf.runs.delete(name) end }
+    local target = { kind = "run", name = name }
+    function target.delete()
+      if not args.type and kf.runs.exists(name) then return kf.runs.delete(name) end
+      target.kind = kf.jobs.delete(name, { type = args.type })
+    end
+    list[#list + 1] = target
   end
   return list
 end
 
 ---@type kflua.CommandScript
 return {
-  summary = "Delete runs, or the objects in a file, and wait until they are gone.",
+  summary = "Delete runs, jobs, or the objects in a file, and wait until they are gone.",
   aliases = { "del" },
   example = "kflua delete pipeline-3fa9c1\nkflua delete -f job.yaml",
   arguments = function(parser)
-    parser:argument("names", "The ids of runs."):args("*")
+    parser:argument("names", "The ids of runs, or the names of jobs."):args("*")
+    parser:option("-T --type", "The jobs' kind."):argname("KIND")
     parser:option("-f --filename", "Manifests, or - for standard input."):argname("FILE"):count("*")
   end,
   run = function(args)

@@ -16,23 +16,34 @@ end
 
 ---@type kflua.CommandScript
 return {
-  summary = "Print what a run's jobs have printed.",
+  summary = "Print what a run's jobs have printed, or a submitted job.",
   aliases = { "log" },
   example = "kflua logs -f pipeline-3fa9c1 train",
   arguments = function(parser)
-    parser:argument("name", "A run's id.")
+    parser:argument("name", "A run's id, or a job's name.")
     parser:argument("step", "One of its steps."):args("?")
     parser:flag("-f --follow", "Go on until it has ended, waiting for pods that are not there yet.")
     parser:option("--index", "One item of an array."):argname("N"):convert(integer)
     parser:option("-t --tail", "Only each pod's last lines."):argname("N"):convert(integer)
     parser:option("-c --container", "A container other than the main one."):argname("NAME")
+    parser:option("-T --type", "The job's kind."):argname("KIND")
+    parser:option("-i --instance", "One of the job's pods."):argname("POD")
+    parser:option("--since", "Only what the job has printed within this time."):argname("TIME")
+    parser:option("--since-time", "Only what it has printed since then (RFC 3339)."):argname("TIME")
+    parser:flag("--timestamps", "Begin each of the job's lines with its time.")
   end,
   run = function(args)
     local tail = (args.tail or 0) > 0 and args.tail or nil
-    kf.runs.logs(
-      args.name,
-      { step = args.step, index = args.index, tail = tail, container = args.container, follow = args.follow },
-      write
-    )
+    local options = { tail = tail, container = args.container, follow = args.follow }
+    if not args.type and kf.runs.exists(args.name) then
+      if args.instance or args.since or args.since_time or args.timestamps then
+        error(kf.error("Usage", "--instance, --since, --since-time and --timestamps are for a job, and this is a run"))
+      end
+      options.step, options.index = args.step, args.index
+      return kf.runs.logs(args.name, options, write)
+    end
+    options.type, options.instance, options.timestamps = args.type, args.instance, args.timestamps
+    options.since = args.since or args.since_time and math.max(kf.time.now() - kf.time.parse(args.since_time), 0)
+    kf.jobs.logs(args.name, options, write)
   end,
 }

@@ -265,10 +265,11 @@ function Follower:limit(status, clock)
     )
     consider(clock.launched + options.start_timeout, "StartTimeout", message)
   end
+  if status.overdue then consider(clock.launched + status.overdue.after, "ConfigError", status.overdue.message) end
   if status.state == "Waiting" and (status.reason == "ImagePull" or status.reason == "ConfigError") then
     clock.troubled = clock.troubled or core.now()
     consider(
-      status.hopeless and 0 or clock.troubled + (status.grace or self.run:session().settings.start_grace),
+      status.hopeless and 0 or clock.troubled + self.run:session().settings.start_grace,
       status.reason,
       status.message
     )

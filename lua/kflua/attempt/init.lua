@@ -77,9 +77,12 @@ function attempts.tidy(step, place, state)
     or (state.running or kind == "Service") and (state.must_stop or policy ~= "None")
     or state.is_item and state.succeeded and not policy
   if goes then
-    objects.delete(function(request) return run:request(request) end, place)
-  elseif options.ttl and kind == "Job" then
-    local body = { spec = { ttlSecondsAfterFinished = math.ceil(options.ttl) } }
+    -- A pod's phase lags behind its containers, and until it has caught up a delete would wait out the grace period.
+    local grace = kind == "Pod" and not state.running and 0 or nil
+    objects.delete(function(request) return run:request(request) end, place, grace)
+  elseif options.ttl and (kind == "Job" or place.resource.group == "kubeflow.org") then
+    local ttl = { ttlSecondsAfterFinished = math.ceil(options.ttl) }
+    local body = { spec = kind == "Job" and ttl or { runPolicy = ttl } }
     local ok, err = tasks.try(
       run.request,
       run,
@@ -115,6 +118,10 @@ end
 
 local ENDED_BY_US = tables.set "Timeout StartTimeout ImagePull ConfigError Preempted"
 
+---@param result kflua.Result
+---@return boolean
+local function was_cut_short(result) return result.state == "Cancelled" or ENDED_BY_US[result.reason] == true end
+
 --- What to do about an attempt's objects once its result is recorded. It holds no more than that needs.
 ---@param attempt kflua.Attempt
 ---@param view kflua.View
@@ -123,7 +130,7 @@ local ENDED_BY_US = tables.set "Timeout StartTimeout ImagePull ConfigError Preem
 ---@return fun()
 local function tidier(attempt, view, result, is_retried)
   local step, places, states = attempt.step, attempt.places, {}
-  local is_cut_short = result.state == "Cancelled" or ENDED_BY_US[result.reason]
+  local is_cut_short = was_cut_short(result)
   for i in ipairs(places) do
     -- What becomes of a submitted object's pods is for its own controller to say.
     local running = is_cut_short or not attempt.workload.pod_selector and is_running(view, view.objects[i])
@@ -350,6 +357,9 @@ function attempts.sweep(step, identity_of)
       -- A Job lags behind its pod, so one whose success is recorded is not taken for running.
       local running = leftover.running
         and not (is_adopted and leftover.resource.kind == "Job" and not leftover.labels["kflua/role"])
+      for _, entry in ipairs(unit.entries) do
+        running = running or entry.number == number and was_cut_short(entry.result)
+      end
       attempts.tidy(
         step,
         leftover,

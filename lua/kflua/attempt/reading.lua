@@ -8,6 +8,7 @@ local dig = tables.dig
 
 ---@class kflua.Reading: kflua.Result
 ---@field hopeless? boolean It is waiting for something that cannot come.
+---@field overdue? { after: number, message: string } It fails if it still stands so this long after its launch.
 ---@field output? string The termination message.
 ---@field output_limit? integer
 
@@ -45,12 +46,12 @@ function reading.trim(pod)
   }
 end
 
---- The container that decides: the one named main, or else the first.
+--- The container that decides: the one that the annotation kflua/main names, the one named main, or else the first.
 ---@param pod table
 ---@return string
 function reading.main_of(pod)
   local containers = dig(pod, "spec", "containers")
-  return (tables.named(containers, "main") or dig(containers, 1) or { name = "main" }).name
+  return (tables.named(containers, dig(pod.metadata, "annotations", "kflua/main") or "main") or dig(containers, 1) or { name = "main" }).name
 end
 
 ---@param text? string

@@ -92,6 +92,8 @@ local function sort(parser, words, layer)
       -- Joined, so that a value may begin with a dash.
       rest[#rest + 1], after = word .. (word:find("^%-%-") and "=" or "") .. words[at + 1], at + 2
       if words[at + 1] == "" and not word:find("^%-%-") then rest[#rest + 1] = "" end
+    elseif own[flag] == 0 and (word == flag .. "=true" or word == flag .. "=false") then -- as Go's programs take it
+      rest[#rest + 1] = word:find("true$") and flag or nil
     elseif not after then
       rest[#rest + 1] = word
       for _, child in ipairs(flag and {} or parser._commands) do

@@ -10,6 +10,7 @@ for _, setting in ipairs(settings.all) do
   BY_FLAG["--" .. setting.name] = setting
   if setting.short then BY_FLAG["-" .. setting.short] = setting end
 end
+BY_FLAG["--config"] = BY_FLAG["--kubeconfig"] -- as Arena spells it
 
 --- Takes the flag at `words[at]` into a layer of settings, if it is one of kflua's.
 ---@param words string[]

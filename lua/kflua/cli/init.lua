@@ -108,7 +108,6 @@ end
 local function run_command(call, script)
   local later = {}
   local arguments = require("kflua.cli.commands").parse(script, call.words, later)
-  if arguments.kubeconfig then later.kubeconfig = arguments.kubeconfig end
   local chosen = choose(call, later)
   local options = { script = script.name, folder = ".", configure = function() return chosen, {} end }
   return execute(call, options, function() return Scripts.load("commands", script).run(arguments) end)

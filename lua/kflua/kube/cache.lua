@@ -16,7 +16,7 @@ local HEALTHY_SECONDS = 1 -- a watch that ends sooner, with no event, counts as 
 ---@field failure? kflua.Error Why it has stopped. Listeners get it as an event of the type "ERROR".
 ---@field synced boolean
 ---@field private backend kflua.Backend
----@field private request kflua.Request
+---@field request kflua.Request
 ---@field private options kflua.CacheOptions
 ---@field private groups table<string, table<string, table>>
 ---@field private group_of table<string, string>
@@ -146,6 +146,11 @@ function Cache:sync()
   end
   return self.failure and error(self.failure, 0) or self
 end
+
+--- Whether its watch has come as far as a write.
+---@param version string
+---@return boolean
+function Cache:has_seen(version) return (tonumber(self.version) or 0) >= (tonumber(version) or 0) end
 
 ---@param group string
 ---@return table<string, table>

@@ -12,6 +12,7 @@ local wait = require "kflua.kube.wait"
 
 ---@class kflua.Client
 ---@field namespace string The default one.
+---@field is_local boolean Whether it is the local backend's.
 ---@field package backend kflua.Backend
 ---@field private waits table<string, kflua.SharedCache>
 local Client = { __name = "kflua.Client" }
@@ -73,7 +74,7 @@ local is_typed = check.rule(
 ---@param namespace? string
 ---@return kflua.Client
 local function new(backend, namespace)
-  return setmetatable({ backend = backend, namespace = namespace or backend.namespace, waits = {} }, Client)
+  return setmetatable({ backend = backend, namespace = namespace or backend.namespace, is_local = backend.name == "local", waits = {} }, Client)
 end
 
 --- Checks a call's arguments, and makes the request that they describe.

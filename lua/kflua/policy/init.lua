@@ -1,6 +1,6 @@
 --- The policy engine: every `mutate` in order, and then every `validate`. It does no I/O.
 local core = require "kflua.core"
-local find_pods = require "kflua.policy.pods"
+local find_pods = require("kflua.kube.pods").find
 local format = require "kflua.base.format"
 local tables = require "kflua.base.tables"
 
@@ -131,6 +131,20 @@ end
 function policy.denial(violations)
   local lines = table.concat(tables.map(violations, policy.describe), "\n")
   return core.error("Denied", "denied by policy:\n" .. format.indent(lines, "  "), { violations = violations })
+end
+
+--- Judges objects that stand or fall together. Gives them as the policies have changed them, or raises a denial.
+---@param policies kflua.Policy[]
+---@param objects table[]
+---@return table[]
+function policy.admit(policies, objects)
+  local violations = {}
+  local admitted = tables.map(objects, function(object)
+    local report = policy.run(policies, object)
+    tables.append(violations, report.violations)
+    return report.object
+  end)
+  return #violations == 0 and admitted or error(policy.denial(violations))
 end
 
 return policy

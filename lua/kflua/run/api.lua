@@ -51,6 +51,15 @@ function runs.exists(id)
   return header.get(Session.current():backend(), check.argument("kf.runs.exists", id, check.text)) ~= nil
 end
 
+--- Gives the current run an id, unless the command line does. If that run exists, it is resumed.
+---@param id? string
+function runs.name(id)
+  local run = require("kflua.run").current("kf.runs.name")
+  local settings = run:session().settings
+  if run.id then core.misuse("kf.runs.name must come before the run's first step") end
+  if not settings.resume and not require("kflua.kube.names").label_problem(id) then settings.run_id = settings.run_id or id end
+end
+
 ---@class kflua.StepSummary: kflua.Result
 ---@field name string
 ---@field kind string

@@ -15,6 +15,12 @@ local header = { FORMAT = "1", LEASE_SECONDS = 15 }
 ---@field space? string With `started`, it lets another process on the same machine see whether this one lives.
 ---@field started? integer
 
+---@return kflua.Holder
+function header.this_process()
+  local system, pid = core.system, core.system.pid()
+  return { id = core.random_hex(8), host = system.hostname(), pid = pid, space = system.pid_space(), started = system.started(pid) }
+end
+
 ---@param id string
 ---@param script string
 ---@param fields table<string, string>

@@ -215,12 +215,20 @@ function Run:remember(key, fn, ...)
   local values = self:open(true).record.history.values
   if not values[key] then
     local results = table.pack(tasks.group(fn, ...))
-    local ok, json = pcall(core.json.encode, table.move(results, 1, results.n, 1, core.list()))
+    local boxes = core.list() -- each result in a list of its own, which is empty for a nil
+    for i = 1, results.n do
+      boxes[i] = core.list { results[i] }
+    end
+    local ok, json = pcall(core.json.encode, boxes)
     if not ok then core.misuse("the value cannot be recorded: " .. tostring(json)) end
     self.record:add { type = "value", key = key, value = core.json.decode(json) }
   end
   self.record:flush()
-  return table.unpack(core.copy(values[key]))
+  local results = {}
+  for i, box in ipairs(values[key]) do
+    results[i] = core.copy(box[1])
+  end
+  return table.unpack(results, 1, #values[key])
 end
 
 --- A choice that depends on timing. A run with no steps has no record, and needs none for this.
@@ -232,7 +240,7 @@ function Run:decide(identity, fn, ...)
   if self:session().preview then self:session().preview:stop("to know which is first") end
   local key = "any/" .. tables.digest(identity)
   local known = self:open().record and self.record.history.values[key]
-  if known then return known[1] end
+  if known then return known[1][1] end
   local winner = tasks.group(fn, ...)
   return #self.order == 0 and winner or self:remember(key, function() return winner end)
 end

@@ -27,14 +27,7 @@ Lease.__index = Lease
 ---@param id string
 ---@return kflua.Lease
 function Lease.new(backend, id)
-  local system, pid = core.system, core.system.pid()
-  local holder = {
-    id = core.random_hex(8),
-    host = system.hostname(),
-    pid = pid,
-    space = system.pid_space(),
-    started = system.started(pid),
-  }
+  local holder = header.this_process()
   return setmetatable(
     { backend = backend, id = id, holder = holder, to_keeper = core.signal(), from_keeper = core.signal() },
     Lease

@@ -66,10 +66,22 @@ function objects.list(session, run_id, history)
   return found
 end
 
+--- Creates an object that lasts as long as the run, or brings the run's earlier one up to date.
+---@param run kflua.Run
+---@param manifest table
+function objects.keep(run, manifest)
+  local client, metadata = run:session():client(), manifest.metadata
+  local ok, err = tasks.try(client.create, client, manifest)
+  if not core.is_error(err, "AlreadyExists") then return ok or error(err, 0) end
+  if tables.dig(client:get(manifest, metadata.name).metadata, "labels", "kflua/run") ~= run.id then error(err, 0) end
+  client:patch(manifest, metadata.name, manifest)
+end
+
 --- Deletes an object, with what it owns. One that is gone already is no error.
 ---@param send fun(request: kflua.Request): table
 ---@param object { resource: kflua.Resource, namespace: string, name: string }
-function objects.delete(send, object)
+---@param grace? integer
+function objects.delete(send, object, grace)
   local request = {
     verb = "delete",
     resource = object.resource,
@@ -77,7 +89,7 @@ function objects.delete(send, object)
     name = object.name,
     metadata_only = true,
   }
-  request.body = { propagationPolicy = "Background" }
+  request.body = { propagationPolicy = "Background", gracePeriodSeconds = grace }
   local ok, err = tasks.try(send, request)
   if not ok and not core.is_error(err, "NotFound") then error(err, 0) end
 end

@@ -94,6 +94,8 @@ local function fill(text, values)
   return (text:gsub(PLACEHOLDER, function(name, path) return value_of(values, name, path) end))
 end
 
+command.fill = fill
+
 --- Kubernetes would turn `$$` into `$`, and expand `$(NAME)`.
 ---@param text string
 ---@return string

@@ -304,7 +304,7 @@ function Step:vet()
     return
   end
   for _, manifest in ipairs(manifests) do
-    for _, use in ipairs(manifest.kind ~= "TrainJob" and require("kflua.policy.pods")(manifest) or {}) do
+    for _, use in ipairs(manifest.kind ~= "TrainJob" and require("kflua.kube.pods").find(manifest) or {}) do
       local problem = self.run:backend():check_pod(use.spec)
       if problem then core.misuse(("step '%s': %s"):format(self.name, problem)) end
     end
@@ -316,6 +316,7 @@ end
 ---@return kflua.Handle
 function Step.start(run, spec)
   local name, current = spec.options.name, context.get()
+  if run:session().preview and core.cancelled() then error(core.cancelled(), 0) end
   local namesake = run:open().steps[name]
   if namesake and not (current.retrying and namesake.task and namesake.task:done()) then
     core.misuse(("there is already a step named '%s' in this run"):format(name))
@@ -348,19 +349,22 @@ end
 
 --- Starts a step that is a single unit, with attempts.
 ---@param run kflua.Run
----@param spec table As for `start`, without the functions.
+---@param spec table As for `start`, without the functions. Its `companions(step)` gives objects that outlive attempts.
 ---@param workload kflua.Workload
 ---@return kflua.Handle
 function Step.start_single(run, spec, workload)
   local attempts = require "kflua.attempt"
   function spec.sample(step)
-    return attempts.new(step, { workload = workload, identity = step.identity }, 1, step.options).manifests
+    local attempt = attempts.new(step, { workload = workload, identity = step.identity }, 1, step.options)
+    return tables.append(spec.companions and spec.companions(step) or {}, attempt.manifests)
   end
   function spec.sweep(step)
     attempts.sweep(step, function(index) return not index and step.identity or nil end)
   end
   function spec.run(step)
-    if spec.prepare then spec.prepare(step) end
+    for _, manifest in ipairs(spec.companions and spec.companions(step) or {}) do
+      require("kflua.run.objects").keep(run, manifest)
+    end
     return attempts.run(
       step,
       { workload = workload, identity = step.identity, report = function(status) step:report(status) end }

@@ -34,6 +34,7 @@ function pod.metadata(attempt, name, labels)
       ["kflua/step"] = step.label ~= step.name and step.name or nil,
       ["kflua/ttl"] = options.ttl and core.number_text(options.ttl),
       ["kflua/clean-pods"] = options.clean_pods,
+      ["kflua/timeout"] = options.timeout and core.number_text(options.timeout),
     })
   )
 end

@@ -2,6 +2,8 @@
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 
+local pods = {}
+
 ---@class kflua.PodUse
 ---@field spec table
 ---@field replicas integer
@@ -36,9 +38,19 @@ local function search(found, value, field, replicas)
   end
 end
 
+---@param spec table
+---@return integer
+function pods.gpus(spec)
+  local count = 0
+  for _, container in ipairs(spec.containers) do
+    count = count + core.quantity(tables.dig(container, "resources", "limits", "nvidia.com/gpu") or 0)
+  end
+  return math.floor(count)
+end
+
 ---@param object table
 ---@return kflua.PodUse[]
-return function(object)
+function pods.find(object)
   local found, trainer = {}, object.kind == "TrainJob" and tables.dig(object, "spec", "trainer")
   -- An array's item stands for as many as may run beside it.
   search(
@@ -53,3 +65,5 @@ return function(object)
   end
   return found
 end
+
+return pods

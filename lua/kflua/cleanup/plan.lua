@@ -1,0 +1,164 @@
+--- Asks the cleanup rules about each object. This is pure.
+local core = require "kflua.core"
+local header = require "kflua.run.header"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+
+local dig = tables.dig
+
+--- What is known of an object.
+---@class kflua.CleanupFacts
+---@field object table
+---@field status? kflua.Status By its kind script.
+---@field finished_at? number
+---@field run? kflua.RunSummary If it is a run's header.
+---@field owner? kflua.CleanupFacts
+---@field is_busy? boolean Something that it owns has not ended.
+---@field newer integer How many of its script, or else of its kind, ended after it.
+
+---@class kflua.CleanupContext: kflua.CleanupFacts
+---@field now number
+---@field settings table
+---@field find fun(kind: string, name: string): kflua.CleanupFacts? In the same namespace.
+
+---@class kflua.CleanupAction
+---@field action? "delete"
+---@field after? number
+---@field reason? string
+---@field rule string
+---@field kind string
+---@field namespace? string
+---@field name string
+---@field object table
+
+---@param object table
+---@return number
+local function end_time(object)
+  local latest = dig(object, "status", "completionTime") or ""
+  for _, list in ipairs(latest == "" and { "conditions", "containerStatuses" } or {}) do
+    for _, each in ipairs(dig(object, "status", list) or {}) do
+      local time = dig(each, "lastTransitionTime") or dig(each, "state", "terminated", "finishedAt") or ""
+      if time > latest then latest = time end
+    end
+  end
+  return core.time.parse(latest ~= "" and latest or object.metadata.creationTimestamp)
+end
+
+---@param object table
+---@param now number
+---@param scripts kflua.Scripts
+---@return kflua.CleanupFacts
+local function facts_of(object, now, scripts)
+  local facts, kind = { object = object, newer = 0 }, scripts:kind_of(object)
+  if dig(object.metadata, "labels", "kflua/record") == "header" then
+    facts.run = header.summary(object, now)
+    facts.finished_at = facts.run.finished_at
+  elseif kind then
+    facts.status = kind.state(object)
+    facts.finished_at = (facts.status.state == "Succeeded" or facts.status.state == "Failed") and end_time(object) or nil
+  end
+  return facts
+end
+
+---@param kind string
+---@param namespace? string
+---@param name? string
+---@return string
+local function key_of(kind, namespace, name) return ("%s/%s/%s"):format(kind, namespace, name) end
+
+--- Links each object to its owner, and ranks those that have ended.
+---@param all kflua.CleanupFacts[]
+---@return table<string, kflua.CleanupFacts> index By uid, and by kind, namespace and name.
+local function relate(all)
+  local index, ended, counts = {}, {}, {}
+  for _, facts in ipairs(all) do
+    local metadata = facts.object.metadata
+    index[metadata.uid or facts], index[key_of(facts.object.kind, metadata.namespace, metadata.name)] = facts, facts
+  end
+  for _, facts in ipairs(all) do
+    local metadata = facts.object.metadata
+    local owner = dig(metadata, "ownerReferences", 1)
+    facts.owner = owner and index[owner.uid or key_of(owner.kind, metadata.namespace, owner.name)]
+    if facts.owner and facts.status and not facts.finished_at then facts.owner.is_busy = true end
+    ended[#ended + 1] = facts.finished_at and not facts.owner and facts or nil
+  end
+  table.sort(ended, function(a, b) return a.finished_at > b.finished_at end)
+  for _, facts in ipairs(ended) do
+    local series = key_of(facts.object.kind, facts.object.metadata.namespace, facts.run and facts.run.script)
+    facts.newer, counts[series] = counts[series] or 0, (counts[series] or 0) + 1
+  end
+  return index
+end
+
+--- Besides a kind as kubectl spells it, a rule may name "run", "folder", or "any-job": whatever has a kind script,
+--- unless a controller owns it.
+---@param word string
+---@param facts kflua.CleanupFacts
+---@return boolean
+local function is_of_kind(word, facts)
+  local object = facts.object
+  if word == "run" then return facts.run ~= nil end
+  if word == "any-job" then return facts.status ~= nil and not dig(object.metadata, "ownerReferences", 1, "controller") end
+  local name, kind = word:lower():match("^[^.]*"), object.kind:lower()
+  local known = resources.known[kind .. "s"]
+  return name == kind or name == kind .. "s" or name == kind .. "es" or name == kind:gsub("y$", "ies") or known and name == known.short_names[1] or false
+end
+
+---@param rule table
+---@param facts kflua.CleanupFacts
+---@param ctx table
+---@return table?
+local function ask(rule, facts, ctx)
+  for _, word in ipairs(rule.kinds) do
+    if is_of_kind(word, facts) then
+      local settings = type(rule.configured) == "table" and rule.configured or {}
+      local ok, verdict = pcall(rule.decide, facts.object, tables.merge(facts, ctx, { settings = settings }))
+      local is_valid = ok and (verdict == nil or type(verdict) == "table" and (verdict.action == "delete" or tonumber(verdict.after)))
+      if is_valid then return verdict end
+      local cause = ok and "it gave neither a delete nor an `after`" or tostring(verdict)
+      error(core.error("Invalid", ("the cleanup rule %s failed on %s %s: %s"):format(rule.name, facts.object.kind, facts.object.metadata.name, cause)))
+    end
+  end
+end
+
+--- Whatever the rules say, what a live driver is using stays.
+---@param facts? kflua.CleanupFacts
+---@return boolean
+local function is_driven(facts)
+  for _ = 1, 8 do -- owners may form a ring
+    if not facts then return false end
+    if facts.run and facts.run.driver then return true end
+    facts = facts.owner
+  end
+  return false
+end
+
+---@param rules table[]
+---@param objects table[]
+---@param now number
+---@param scripts kflua.Scripts
+---@return kflua.CleanupAction[] deletes
+---@return kflua.CleanupAction[] later
+return function(rules, objects, now, scripts)
+  local all = tables.map(objects, function(object) return facts_of(object, now, scripts) end)
+  local index, doomed, later = relate(all), {}, core.list()
+  for _, facts in ipairs(all) do
+    local object, soonest = facts.object, nil
+    local metadata = object.metadata
+    local ctx = { now = now, find = function(kind, name) return index[key_of(kind, metadata.namespace, name)] end }
+    for _, rule in ipairs(not (metadata.deletionTimestamp or is_driven(facts)) and rules or {}) do
+      local verdict = not doomed[facts] and ask(rule, facts, ctx)
+      local action = verdict and tables.merge(verdict, {
+        rule = rule.name,
+        kind = facts.run and "run" or object.kind,
+        namespace = metadata.namespace,
+        name = facts.run and facts.run.id or metadata.name,
+        object = object,
+      })
+      if action and action.action then doomed[facts] = action end
+      if action and action.after and (not soonest or action.after < soonest.after) then soonest = action end
+    end
+    later[#later + 1] = not doomed[facts] and soonest or nil
+  end
+  return tables.map(all, function(facts) return not doomed[facts.owner or false] and doomed[facts] or nil end), later
+end

@@ -1,0 +1,110 @@
+--- kf.controller: runs the controller scripts against a cluster.
+local Leader = require "kflua.controller.leader"
+local Loop = require "kflua.controller.loop"
+local Metrics = require "kflua.controller.metrics"
+local Session = require "kflua.session"
+local check = require "kflua.base.check"
+local core = require "kflua.core"
+local submitted = require "kflua.step.submitted"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+---@class kflua.controller
+local controller = {}
+
+local RELEASE_SECONDS, RESTART_SECONDS = 3, 30
+
+local OPTIONS = {
+  namespace = check.text,
+  kinds = check.list(check.text),
+  address = check.text,
+  leader_elect = check.boolean,
+  settings = check.table,
+}
+
+--- The scripts whose kinds are wanted and served.
+---@param session kflua.Session
+---@param kinds? string[]
+---@return kflua.ControllerScript[]
+local function choose(session, kinds)
+  local wanted, chosen, missing = tables.set(table.concat(kinds or {}, " "):lower()), {}, {}
+  local everything = next(wanted) == nil
+  for _, script in ipairs(session.scripts:values("controllers")) do
+    if everything or wanted[script.kind:lower()] then
+      local is_served = submitted.is_served(session, { apiVersion = script.api_version, kind = script.kind })
+      wanted[script.kind:lower()] = nil
+      table.insert(is_served and chosen or missing, is_served and script or script.kind)
+    end
+  end
+  if next(wanted) then error(core.error("Usage", ("no controller script is for the kind '%s'"):format((next(wanted))))) end
+  local lack = ("%s does not serve %s"):format(session:backend().title, table.concat(missing, ", "))
+  if #chosen == 0 then error(core.error("UnknownKind", lack .. "; `kflua controller --print-manifests` has CRDs")) end
+  if #missing > 0 then session.log:write("info", lack) end
+  return chosen
+end
+
+---@param address string
+---@param host kflua.ControllerHost
+---@param loops table<any, kflua.Loop>
+local function serve(address, host, loops)
+  local ip, port = address:match("^%[?(.-)%]?:(%d+)$")
+  if not port or tonumber(port) > 65535 then error(core.error("Usage", ("'%s' is not an address such as :8080"):format(address))) end
+  local listener <close>, bound = core.listen(ip == "" and "0.0.0.0" or ip, math.tointeger(tonumber(port)) or 0)
+  host.log:write("info", ("serving /metrics and /healthz on port %d"):format(bound))
+  local function metrics()
+    local gauges = Metrics.new()
+    for _, loop in pairs(loops) do
+      for _, object in pairs(loop.script.gauges and loop.cache.objects or {}) do
+        gauges:count(loop.script.gauges(object))
+      end
+    end
+    return host.metrics:text("counter") .. gauges:text("gauge")
+  end
+  local function health() return "ok\n" end
+  Metrics.serve(listener, { ["/metrics"] = metrics, ["/healthz"] = health, ["/readyz"] = health })
+end
+
+--- A kind that cannot be watched, for want of rights say, does not stop the others.
+---@param host kflua.ControllerHost
+---@param script kflua.ControllerScript
+---@param loops table<any, kflua.Loop>
+local function keep_running(host, script, loops)
+  while true do
+    local _, err = tasks.try(function()
+      loops[script] = Loop.new(host, script)
+      loops[script]:run()
+    end)
+    if core.is_error(err, "LeaseLost") then error(err, 0) end
+    host.log:write("error", ("%s: %s; trying again in %d seconds"):format(script.kind, tostring(err), RESTART_SECONDS))
+    core.sleep(RESTART_SECONDS)
+  end
+end
+
+--- Runs until it is cancelled, or loses its lead. `settings` goes to each `reconcile`.
+---@param given? { namespace?: string, kinds?: string[], address?: string, leader_elect?: boolean, settings?: table }
+function controller.run(given)
+  local options, session = check.options("kf.controller.run", given, OPTIONS), Session.current()
+  local scripts, loops, backend = choose(session, options.kinds), {}, session:backend()
+  local host = { backend = backend, namespace = options.namespace, log = session.log, metrics = Metrics.new(), settings = options.settings or {} }
+  local leader = options.leader_elect ~= false and backend.name == "cluster" and Leader.new(backend)
+  local _, err = pcall(tasks.group, function()
+    if options.address then core.spawn("child", serve, options.address, host, loops) end
+    if leader then
+      leader:acquire(session.log)
+      host.guard = function() leader:guard() end
+      core.spawn("child", leader.keep, leader)
+    end
+    local kinds = table.concat(tables.map(scripts, function(script) return script.kind end), ", ")
+    session.log:write("info", ("reconciling %s in %s"):format(kinds, options.namespace or "all namespaces"))
+    tasks.each(#scripts, #scripts, function(i) keep_running(host, scripts[i], loops) end)
+  end)
+  if leader then pcall(core.shield, RELEASE_SECONDS, leader.release, leader) end
+  error(err, 0)
+end
+
+--- CRDs, rights and a Deployment, for running the stock controllers in a cluster.
+---@param options { namespace: string, image: string, arguments: string[] }
+---@return table[]
+function controller.manifests(options) return require("kflua.controller.manifests")(options) end
+
+return controller

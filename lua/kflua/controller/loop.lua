@@ -1,0 +1,175 @@
+--- Runs one controller script: its watches, its queue and its workers.
+local Cache = require "kflua.kube.cache"
+local Queue = require "kflua.controller.queue"
+local Writer = require "kflua.controller.writer"
+local core = require "kflua.core"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local WORKERS = 8
+local CATCH_UP_SECONDS = 5 -- after which a write that the watch has not shown is given up on
+
+---@class kflua.ControllerHost
+---@field backend kflua.Backend
+---@field namespace? string
+---@field log kflua.Log
+---@field metrics kflua.Metrics
+---@field settings table
+---@field guard? fun()
+
+---@class kflua.Loop
+---@field script kflua.ControllerScript
+---@field cache kflua.Cache
+---@field private host kflua.ControllerHost
+---@field private queue kflua.WorkQueue
+---@field private owned table<string, kflua.Cache> By kind and selector.
+---@field private unseen table<string, { writes: kflua.Write[], deadline: number }>
+---@field private told table<string, table<string, true>>
+local Loop = {}
+Loop.__index = Loop
+
+---@param object table
+---@param name? string
+---@return string
+local function key_of(object, name) return (object.metadata.namespace or "") .. "/" .. (name or object.metadata.name) end
+
+---@param object table
+---@return table?
+local function owner_of(object)
+  for _, owner in ipairs(object.metadata.ownerReferences or {}) do
+    if owner.controller then return owner end
+  end
+end
+
+---@param host kflua.ControllerHost
+---@param script kflua.ControllerScript
+---@return kflua.Loop
+function Loop.new(host, script)
+  local self = setmetatable({ host = host, script = script, queue = Queue.new(), owned = {}, unseen = {}, told = {} }, Loop)
+  local resource, generations = resources.by_type(host.backend, script.api_version, script.kind), {}
+  self.cache = Cache.start(host.backend, { resource = resource, namespace = resource.namespaced and host.namespace or nil })
+  self.cache:listen("*", function(type, object, key)
+    if type == "ERROR" then return self.queue:add("", true) end
+    local generation = type ~= "DELETED" and object.metadata.generation or nil
+    self.queue:add(key, generation ~= generations[key]) -- an edit may mend what was failing
+    generations[key] = generation
+    if type ~= "DELETED" then return end
+    self.told[key], self.unseen[key] = nil, nil
+    local ok, counts = pcall(script.deleted or core.list, script.deleted and object or nil)
+    host.metrics:count(ok and counts or nil)
+  end)
+  return self
+end
+
+---@private
+---@param kind kflua.Owned
+---@return kflua.Cache
+function Loop:cache_of(kind)
+  local backend, details = self.host.backend, type(kind) == "table" and kind or {}
+  local name = type(kind) == "table" and ("%s %s %s"):format(kind.apiVersion, kind.kind, kind.selector) or kind
+  if not self.owned[name] or self.owned[name].failure then
+    local resource = type(kind) == "table" and resources.by_type(backend, kind.apiVersion, kind.kind) or resources.by_name(backend, kind)
+    local request = { resource = resource, namespace = resource.namespaced and self.host.namespace or nil, query = { labelSelector = details.selector } }
+    if self.owned[name] and not self.owned[name].failure then return self.owned[name]:sync() end -- begun meanwhile
+    local cache = Cache.start(backend, request, { trim = details.trim, group = function(object) return tables.dig(owner_of(object), "uid") end })
+    cache:listen("*", function(type, object)
+      local owner = type ~= "ERROR" and owner_of(object)
+      if owner and owner.kind == self.script.kind then self.queue:add(key_of(object, owner.name)) end
+    end)
+    self.owned[name] = cache
+  end
+  return self.owned[name]:sync()
+end
+
+--- Whether the watches have yet to show a write. Acting on an older view could do a thing twice.
+---@private
+---@param write kflua.Write
+---@return boolean
+function Loop:is_behind(write)
+  local metadata, is_watched = write.object.metadata, false
+  for _, cache in pairs(tables.merge(self.owned, { self.cache })) do
+    if cache.request.resource.kind == write.object.kind then
+      local seen = tables.dig(cache.objects, key_of(write.object), "metadata")
+      if write.is_delete and seen and seen.uid == metadata.uid and not seen.deletionTimestamp then return true end
+      if not write.is_delete and cache:has_seen(metadata.resourceVersion) then return false end
+      is_watched = true
+    end
+  end
+  return is_watched and not write.is_delete
+end
+
+---@private
+---@param object table
+---@param writer kflua.Writer
+---@param outcome { after?: number }
+function Loop:reconcile(object, writer, outcome)
+  local script, metadata, owned = self.script, object.metadata, {}
+  local others = tables.map(metadata.finalizers, function(name) return name ~= script.finalizer and name or nil end)
+  local has_finalizer = #others < #(metadata.finalizers or {})
+  if metadata.deletionTimestamp and not has_finalizer then return end
+  if script.finalizer and not has_finalizer then
+    return writer:change_metadata { finalizers = tables.append(others, { script.finalizer }) }
+  end
+  local owns = script.owns
+  for _, kind in ipairs(type(owns) == "function" and owns(core.copy(object)) or owns or {} --[[@as table]]) do
+    for _, member in tables.sorted(self:cache_of(kind):members(metadata.uid)) do
+      owned[#owned + 1] = core.copy(member)
+    end
+  end
+  local plan = script.reconcile(core.copy(object), owned, core.time.now(), self.host.settings) or {}
+  outcome.after = plan.after and core.now() + core.duration(plan.after)
+  writer:record(plan)
+  if not metadata.deletionTimestamp then self.host.metrics:count(plan.counts) end
+  writer:act(plan)
+  if not metadata.deletionTimestamp or plan.after then return end
+  writer:change_metadata { finalizers = others }
+  self.host.metrics:count(plan.counts)
+end
+
+---@private
+---@param key string
+---@return boolean has_failed
+---@return number? after
+function Loop:turn(key)
+  if self.cache.failure then error(self.cache.failure, 0) end
+  local object, unseen = self.cache.objects[key], self.unseen[key]
+  for _, write in ipairs(object and unseen and core.now() < unseen.deadline and unseen.writes or {}) do
+    if self:is_behind(write) then return false, unseen.deadline - core.now() end
+  end
+  self.unseen[key] = nil
+  if not object then return false end
+
+  self.told[key] = self.told[key] or {}
+  local writer, outcome = Writer.new(self.host.backend, object, self.told[key], self.host.guard), {}
+  local ok, err = tasks.try(self.reconcile, self, object, writer, outcome)
+  if writer.writes[1] and self.cache.objects[key] then
+    self.unseen[key] = { writes = writer.writes, deadline = core.now() + CATCH_UP_SECONDS }
+    self.queue:add(key) -- to let go of the writes, once they have been seen
+  end
+  if core.is_error(err, "LeaseLost") then error(err, 0) end
+  if not ok and not core.is_error(err, "Conflict") and not core.is_error(err, "NotFound") then
+    self.host.log:write("warn", ("%s %s: %s"):format(object.kind, key, tostring(err)))
+    if not (core.is_error(err) and err.status) then writer:tell { type = "Warning", reason = "ReconcileError", message = tostring(err) } end
+  end
+  return not ok, outcome.after and outcome.after - core.now()
+end
+
+--- Works until it is cancelled, or its own kind can no longer be watched.
+function Loop:run()
+  local _ <close> = tables.closer(function()
+    for _, open in pairs(tables.merge(self.owned, { self.cache, self.queue })) do
+      open:close()
+    end
+  end)
+  self.cache:sync()
+  tasks.each(WORKERS, WORKERS, function()
+    while true do
+      local key = self.queue:take()
+      self.queue:finish(key, self:turn(key))
+      core.sleep(0)
+    end
+  end)
+end
+
+return Loop

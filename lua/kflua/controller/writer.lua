@@ -1,0 +1,131 @@
+--- Carries out a reconciler's plan for one object.
+local core = require "kflua.core"
+local format = require "kflua.base.format"
+local resources = require "kflua.kube.resources"
+local shape = require "kflua.kube.shape"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+---@class kflua.Write
+---@field object table As the server gave it back, or as it was before a delete.
+---@field is_delete? boolean
+
+---@class kflua.Writer
+---@field writes kflua.Write[]
+---@field private backend kflua.Backend
+---@field private object table
+---@field private told table<string, true> The events that the object has had.
+---@field private guard? fun()
+---@field private failure? any
+local Writer = {}
+Writer.__index = Writer
+
+---@param backend kflua.Backend
+---@param object table
+---@param told table<string, true>
+---@param guard? fun()
+---@return kflua.Writer
+function Writer.new(backend, object, told, guard)
+  return setmetatable({ backend = backend, object = object, told = told, guard = guard, writes = {} }, Writer)
+end
+
+---@private
+---@param target table
+---@param request table
+---@return table
+function Writer:send(target, request)
+  local resource = resources.by_type(self.backend, target.apiVersion, target.kind)
+  request.resource, request.guard = resource, self.guard
+  request.namespace = resource.namespaced and (target.metadata.namespace or self.object.metadata.namespace or self.backend.namespace) or nil
+  request.name = request.verb ~= "create" and target.metadata.name or nil
+  local reply, is_delete = self.backend:request(request), request.verb == "delete"
+  if target.kind ~= "Event" then table.insert(self.writes, { object = is_delete and target or reply, is_delete = is_delete }) end
+  return reply
+end
+
+--- An event is named by what it says, so neither a later pass nor a later controller repeats it.
+---@param event { type?: string, reason: string, message: string }
+function Writer:tell(event)
+  local object, now = self.object, core.time.format()
+  local metadata, digest = object.metadata, tables.digest { object.metadata.uid, event.reason, event.message }
+  if self.told[digest] then return end
+  self.told[digest] = true
+  local body = {
+    apiVersion = "v1",
+    kind = "Event",
+    metadata = { name = metadata.name:sub(1, 200) .. "." .. digest },
+    involvedObject = { apiVersion = object.apiVersion, kind = object.kind, name = metadata.name, namespace = metadata.namespace, uid = metadata.uid },
+    type = event.type or "Normal",
+    reason = event.reason,
+    message = format.clip(event.message, 1000),
+    source = { component = object.kind:lower() .. "-controller" },
+    firstTimestamp = now,
+    lastTimestamp = now,
+    count = 1,
+  }
+  tasks.try(self.send, self, body, { verb = "create", body = body, own = true, metadata_only = true })
+end
+
+--- Changes the object's own metadata, if it is still as it was seen.
+---@param changes table
+function Writer:change_metadata(changes)
+  local body = { metadata = tables.merge(changes, { resourceVersion = self.object.metadata.resourceVersion }) }
+  self.object = self:send(self.object, { verb = "patch", patch_type = "merge", body = body, own = true })
+end
+
+--- One write that fails does not hold up the others.
+---@private
+---@param verb string
+---@param target table
+---@param request table
+---@param is_fine? string The kind of error that means there was nothing to do.
+function Writer:attempt(verb, target, request, is_fine)
+  local ok, err = tasks.try(self.send, self, target, request)
+  local title = ("%s: %s"):format(target.kind:lower(), target.metadata.name)
+  if ok and (verb == "Create" or verb == "Delete") then
+    self:tell { reason = "Successful" .. verb .. target.kind, message = ("%sd %s"):format(verb, title) }
+  elseif not ok and not (is_fine and core.is_error(err, is_fine)) then
+    self.failure = self.failure or err
+    if core.is_error(err, "Conflict") then return end
+    self:tell { type = "Warning", reason = "Failed" .. verb .. target.kind, message = ("%s: %s"):format(title, tostring(err)) }
+  end
+end
+
+--- What the object must remember comes first: a conflict there raises, and nothing else is done.
+---@param plan kflua.Plan
+function Writer:record(plan)
+  if plan.annotations then self:change_metadata { annotations = plan.annotations } end
+  local status = plan.status and shape(plan.status)
+  if not status or core.equal(status, self.object.status) then return end
+  local body = tables.merge(self.object, { status = status })
+  self.object = self:send(body, { verb = "update", subresource = "status", body = body })
+end
+
+--- Raises the first failure, once everything has been tried.
+---@param plan kflua.Plan
+function Writer:act(plan)
+  local object = self.object
+  for _, event in ipairs(plan.events or {}) do
+    self:tell(event)
+  end
+  for _, target in ipairs(plan.delete or {}) do
+    local body = { propagationPolicy = "Background", preconditions = { uid = target.metadata.uid } }
+    self:attempt("Delete", target, { verb = "delete", body = body, metadata_only = true }, "NotFound")
+  end
+  local owner = { apiVersion = object.apiVersion, kind = object.kind, name = object.metadata.name, uid = object.metadata.uid }
+  owner.controller, owner.blockOwnerDeletion = true, true
+  for _, target in ipairs(plan.create or {}) do
+    local body = shape(tables.merge(target, { metadata = tables.merge(target.metadata, { ownerReferences = { owner } }) }))
+    self:attempt("Create", body, { verb = "create", body = body })
+  end
+  for _, target in ipairs(plan.update or {}) do
+    self:attempt("Update", target, { verb = "update", body = shape(target) }, "NotFound")
+  end
+  for _, change in ipairs(plan.annotate or {}) do
+    local body = { metadata = { annotations = change.annotations } }
+    self:attempt("Update", change.object, { verb = "patch", patch_type = "merge", body = body, own = true }, "NotFound")
+  end
+  if self.failure then error(self.failure, 0) end
+end
+
+return Writer

@@ -1,0 +1,34 @@
+local kf = require "kflua"
+
+---@param args table
+local function print_manifests(args)
+  local manifests = kf.controller.manifests {
+    namespace = kf.setting("namespace") or "default",
+    image = kf.setting("driver-image") or "kflua:" .. kf.version,
+    arguments = { "--init-image", args.init_image },
+  }
+  kf.show({ apiVersion = "v1", kind = "List", items = manifests }, function() return kf.format.manifests(manifests) end)
+end
+
+---@type kflua.CommandScript
+return {
+  summary = "Reconcile PyTorchJobs, TFJobs and Katib Experiments, in place of their operators.",
+  example = "kflua controller --print-manifests --driver-image IMAGE | kflua apply -f -\nkflua controller -n team",
+  arguments = function(parser)
+    parser:flag("--print-manifests", "Print CRDs, rights and a Deployment of --driver-image, and exit.")
+    parser:option("--init-image", "Of the init container in which a PyTorch worker waits.", "alpine:3.10"):argname("IMAGE")
+    parser:option("--kind", "Only this kind."):argname("KIND"):count("*")
+    parser:option("--metrics-bind-address", "Of /metrics and /healthz.", "127.0.0.1:8080"):argname("[IP]:PORT")
+    parser:flag("--no-leader-elect", "Act without holding the Lease.")
+  end,
+  run = function(args)
+    if args.print_manifests then return print_manifests(args) end
+    kf.controller.run {
+      namespace = kf.setting("namespace"),
+      kinds = args.kind,
+      address = args.metrics_bind_address,
+      leader_elect = not args.no_leader_elect,
+      settings = { init_image = args.init_image, cluster_domain = os.getenv("CUSTOM_CLUSTER_DOMAIN") },
+    }
+  end,
+}

@@ -1,0 +1,11 @@
+local training = require("kflua").training
+
+---@type kflua.KindScript
+return {
+  api_version = "kubeflow.org/v1",
+  kind = "XGBoostJob",
+  state = training.state,
+  pod_selector = training.pod_selector,
+  is_lead = training.is_lead,
+  check = training.check,
+}
