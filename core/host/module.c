@@ -18,6 +18,7 @@
 #include "loop/descriptor.h"
 #include "loop/loop.h"
 #include "patch/patch.h"
+#include "search/search.h"
 #include "wait/wait.h"
 
 #include <lauxlib.h>
@@ -110,6 +111,7 @@ int luaopen_kflua_core(lua_State *L) {
     kf_open_file_events(L);
     kf_open_process(L);
     kf_open_system(L);
+    kf_open_search(L);
     kf_open_budget(L);
     kf_open_call(L);
 

@@ -1,5 +1,5 @@
 ---@meta _
---- core/http, core/kube, core/wait, core/local and core/host.
+--- core/http, core/kube, core/wait, core/search, core/local and core/host.
 
 ---@class kflua.core
 ---@field http_session fun(settings: kflua.core.HttpSettings): kflua.core.HttpSession
@@ -11,6 +11,7 @@
 ---@field split_lines fun(text: string): string[], string The whole lines, and the rest.
 ---@field find_metrics fun(line: string): any[]? Names and values, in turn.
 ---@field bounded fun(instructions: integer, bytes: integer, fn: function, ...: any): boolean?, any
+---@field suggest fun(algorithm: string, space: table[], points: number[], losses: (number|false)[], settings: table): number[]?, ("waiting"|"exhausted")?
 ---@field libexec string Where the supervisor was to be installed.
 ---@field fs kflua.core.fs
 ---@field process kflua.core.process

@@ -56,7 +56,7 @@ return {
   run = function(args)
     local manifests = manifests_of(args)
     for _, manifest in ipairs(manifests) do
-      if manifest.kind == "Experiment" then return kf.katib.submit(manifests, { wait = args.wait or args.follow }) end
+      if manifest.kind == "Experiment" then return kf.katib.submit(manifests, { wait = args.wait or args.follow, alone = args.via == "jobs" }) end
     end
     if args.via ~= "jobs" then return submit(manifests, args) end
     kf.runs.name(manifests[1].metadata.name)

@@ -79,16 +79,18 @@ end
 ---@param target table
 ---@param request table
 ---@param is_fine? string The kind of error that means there was nothing to do.
+---@return table? reply
 function Writer:attempt(verb, target, request, is_fine)
-  local ok, err = tasks.try(self.send, self, target, request)
+  local ok, reply = tasks.try(self.send, self, target, request)
   local title = ("%s: %s"):format(target.kind:lower(), target.metadata.name)
   if ok and (verb == "Create" or verb == "Delete") then
     self:tell { reason = "Successful" .. verb .. target.kind, message = ("%sd %s"):format(verb, title) }
-  elseif not ok and not (is_fine and core.is_error(err, is_fine)) then
-    self.failure = self.failure or err
-    if core.is_error(err, "Conflict") then return end
-    self:tell { type = "Warning", reason = "Failed" .. verb .. target.kind, message = ("%s: %s"):format(title, tostring(err)) }
+  elseif not ok and not (is_fine and core.is_error(reply, is_fine)) then
+    self.failure = self.failure or reply
+    if core.is_error(reply, "Conflict") then return end
+    self:tell { type = "Warning", reason = "Failed" .. verb .. target.kind, message = ("%s: %s"):format(title, tostring(reply)) }
   end
+  return ok and reply or nil
 end
 
 --- What the object must remember comes first: a conflict there raises, and nothing else is done.
@@ -119,7 +121,11 @@ function Writer:act(plan)
     self:attempt("Create", body, { verb = "create", body = body })
   end
   for _, target in ipairs(plan.update or {}) do
-    self:attempt("Update", target, { verb = "update", body = shape(target) }, "NotFound")
+    local reply = self:attempt("Update", target, { verb = "update", body = shape(target) }, "NotFound")
+    if reply and target.status and not core.equal(shape(target.status), reply.status) then
+      local body = shape(tables.merge(reply, { status = target.status }))
+      self:attempt("Update", target, { verb = "update", subresource = "status", body = body }, "NotFound")
+    end
   end
   for _, change in ipairs(plan.annotate or {}) do
     local body = { metadata = { annotations = change.annotations } }

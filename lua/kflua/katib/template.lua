@@ -5,10 +5,10 @@ local pods_of = require("kflua.kube.pods").find
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
-local template = {}
+local template = { EXPERIMENT_LABEL = "katib.kubeflow.org/experiment", TRIAL_LABEL = "katib.kubeflow.org/trial" }
 
 local PLACEHOLDER = "%${trialParameters%.([^{}]*)}"
-local TRIAL_LABEL = "katib.kubeflow.org/trial"
+local TRIAL_LABEL = template.TRIAL_LABEL
 
 --- For kinds whose manifests hold no pod template to put a label in: the label that names the object on its pods.
 local POD_LABELS = { Workflow = "workflows.argoproj.io/workflow", TrainJob = "jobset.sigs.k8s.io/jobset-name" }
@@ -46,13 +46,7 @@ local function fill(value, values)
   return filled
 end
 
----@param source table|string
----@return table<string, true> names Of its placeholders.
-function template.placeholders(source)
-  local names = {}
-  fill(source, function(name) names[name] = true end)
-  return names
-end
+
 
 ---@param source table|string
 ---@param values table<string, string>|fun(name: string): string?
@@ -115,6 +109,46 @@ function template.render(given, source, trial)
   return build()
 end
 
+--- Raises Invalid unless the placeholders and the trial parameters are the same.
+---@param given table A trialTemplate.
+---@param source table|string
+function template.check(given, source)
+  local names = {}
+  fill(source, function(name) names[name] = true end)
+  for _, parameter in ipairs(given.trialParameters) do
+    if not names[parameter.name] then refuse("${trialParameters.%s} is not in the template", parameter.name) end
+    names[parameter.name] = nil
+  end
+  if next(names) then refuse("${trialParameters.%s} is not among trialParameters", (next(names))) end
+end
+
+--- The Trial for some assignments.
+---@param experiment table Its spec has its defaults, and its metadata a namespace.
+---@param source table|string
+---@param name string
+---@param assignments { name: string, value: string }[]
+---@return table
+function template.trial(experiment, source, name, assignments)
+  local spec, metadata = experiment.spec, experiment.metadata
+  local given = spec.trialTemplate
+  return {
+    apiVersion = experiment.apiVersion,
+    kind = "Trial",
+    metadata = { name = name, labels = tables.merge(metadata.labels, { [template.EXPERIMENT_LABEL] = metadata.name }) },
+    spec = {
+      objective = spec.objective,
+      parameterAssignments = assignments,
+      runSpec = template.render(given, source, { name = name, namespace = metadata.namespace, assignments = assignments }),
+      retainRun = given.retain or nil,
+      metricsCollector = spec.metricsCollectorSpec,
+      primaryPodLabels = given.primaryPodLabels,
+      primaryContainerName = given.primaryContainerName,
+      successCondition = given.successCondition,
+      failureCondition = given.failureCondition,
+    },
+  }
+end
+
 ---@param object table A run spec.
 ---@return table<string, string> labels That all its pods have.
 function template.pod_labels(object) return { [POD_LABELS[object.kind] or TRIAL_LABEL] = object.metadata.name } end
@@ -156,6 +190,7 @@ function template.runnable(trial, folder)
   local function mark(holder)
     local labels = tables.merge(trial.metadata.labels, { [TRIAL_LABEL] = name })
     local added = { labels = labels, annotations = { ["kflua/main"] = spec.primaryContainerName } }
+    added.labels["kflua/submitted"] = nil
     holder.metadata = core.patch.merge(tables.dig(holder, "metadata") or {}, added)
   end
   mark(object)

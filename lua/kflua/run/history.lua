@@ -35,6 +35,7 @@ local tables = require "kflua.base.tables"
 ---@field execution integer
 ---@field parent? string
 ---@field size? integer
+---@field details? table
 ---@field time number
 ---@field status? kflua.Status
 ---@field scope? string

@@ -21,6 +21,7 @@ local FATAL = tables.set "Unavailable Unauthorized TLS Storage LeaseLost"
 ---@field bundle? kflua.Bundle
 ---@field size? integer
 ---@field creates? table The type and namespace of an object that it submits.
+---@field details? table What a report needs to know of it.
 ---@field sample? fun(step: kflua.Step): table[] The manifests that it would begin with.
 ---@field sweep? fun(step: kflua.Step) Deals with what earlier drivers left.
 ---@field run fun(step: kflua.Step): kflua.Result
@@ -161,6 +162,7 @@ function Step:begin()
     parent = self.parent,
     size = self.spec.size,
     creates = self.spec.creates,
+    details = self.spec.details,
     time = old and old.execution == self.execution and old.time or core.time.now(),
   }
 end
@@ -317,6 +319,8 @@ end
 function Step.start(run, spec)
   local name, current = spec.options.name, context.get()
   if run:session().preview and core.cancelled() then error(core.cancelled(), 0) end
+  local fingerprint = tables.digest { spec.kind, spec.computation }
+  if current.on_start then current.on_start(fingerprint) end
   local namesake = run:open().steps[name]
   if namesake and not (current.retrying and namesake.task and namesake.task:done()) then
     core.misuse(("there is already a step named '%s' in this run"):format(name))
@@ -331,7 +335,7 @@ function Step.start(run, spec)
     bundle = spec.bundle,
     history = current.history,
     parent = current.parent,
-    fingerprint = tables.digest { spec.kind, spec.computation },
+    fingerprint = fingerprint,
     status = { state = "Waiting", reason = "Starting" },
     began = core.now(),
     problems = {},

@@ -16,6 +16,7 @@ local context = {}
 ---@field turns integer How many tasks and races it has begun.
 ---@field retrying? boolean Within kf.retry, where a failed step's name may be used again.
 ---@field parent? string The search whose trial this task is.
+---@field on_start? fun(fingerprint: string) Called as each step is about to start.
 
 ---@type kflua.Context
 local EMPTY = { history = {}, path = "", turns = 0 }

@@ -1,0 +1,164 @@
+--- The decisions of an experiment, for kf.tune and for Katib's Experiments alike. They are pure.
+local check = require "kflua.base.check"
+local format = require "kflua.base.format"
+local tables = require "kflua.base.tables"
+
+local decide = { MAX_CURVE = 300 }
+
+---@class kflua.Trial
+---@field number integer From 1.
+---@field name string
+---@field params table<string, any>
+---@field state "Running"|"Succeeded"|"Failed"|"EarlyStopped"|"Cancelled"
+---@field value? number Always finite.
+---@field curve? number[] Its first reports of the objective, if there is early stopping.
+---@field reason? string
+---@field message? string
+---@field metrics? table<string, number>
+
+---@class kflua.Experiment
+---@field objective string
+---@field direction "minimize"|"maximize"
+---@field strategy "min"|"max"|"latest"
+---@field parallelism integer
+---@field trials? integer
+---@field max_failed? integer
+---@field goal? number
+---@field early_stopping? table
+
+---@type table<string, kflua.Schema>
+decide.STOPPING = {
+  median = { min_trials_required = check.integer(1), start_step = check.integer(1) },
+  asha = { min_resource = check.integer(1), reduction_factor = check.integer(2) },
+}
+
+---@param experiment kflua.Experiment
+---@param value number
+---@return number loss The lower the better.
+local function loss_of(experiment, value) return experiment.direction == "maximize" and -value or value end
+
+--- Nil unless it is a finite number.
+---@param experiment kflua.Experiment
+---@param seen { min?: number, max?: number, latest?: number }
+---@return number?
+function decide.value(experiment, seen)
+  local value = seen[experiment.strategy]
+  return value and math.abs(value) < math.huge and value or nil
+end
+
+--- The best first. Of equals, the earlier.
+---@param experiment kflua.Experiment
+---@param trials kflua.Trial[]
+---@return kflua.Trial[]
+function decide.ranking(experiment, trials)
+  local ranked = tables.map(trials, function(trial) return trial.value and trial or nil end)
+  table.sort(ranked, function(a, b)
+    return loss_of(experiment, a.value) < loss_of(experiment, b.value) or a.value == b.value and a.number < b.number
+  end)
+  return ranked
+end
+
+---@param trials kflua.Trial[]
+---@return table<string, integer> By state.
+function decide.tally(trials)
+  local counts = { Running = 0, Succeeded = 0, Failed = 0, EarlyStopped = 0, Cancelled = 0 }
+  for _, trial in ipairs(trials) do
+    counts[trial.state] = counts[trial.state] + 1
+  end
+  return counts
+end
+
+--- How many more trials may start now.
+---@param experiment kflua.Experiment
+---@param trials kflua.Trial[]
+---@return integer
+function decide.room(experiment, trials)
+  return math.max(math.min(experiment.parallelism - decide.tally(trials).Running, (experiment.trials or math.maxinteger) - #trials), 0)
+end
+
+--- How the experiment has ended, if it has.
+---@param experiment kflua.Experiment
+---@param trials kflua.Trial[]
+---@param is_exhausted? boolean The sampler has no more points.
+---@return { state: "Succeeded"|"Failed", reason: string, message: string }?
+function decide.verdict(experiment, trials, is_exhausted)
+  local counts, best = decide.tally(trials), decide.ranking(experiment, trials)[1]
+  if best and experiment.goal and loss_of(experiment, best.value) <= loss_of(experiment, experiment.goal) then
+    return { state = "Succeeded", reason = "GoalReached", message = "the goal is reached" }
+  end
+  local is_spent = #trials - counts.Running >= (experiment.trials or math.huge)
+  local is_over = is_spent or is_exhausted and counts.Running == 0
+  if counts.Failed >= math.max(experiment.max_failed or math.huge, 1) or is_over and not best then
+    local message = ("%d of %s failed"):format(counts.Failed, format.count(#trials, "trial"))
+    for _, trial in ipairs(trials) do
+      if trial.state == "Failed" then return { state = "Failed", reason = "Failed", message = ("%s; %s: %s"):format(message, trial.name, trial.message) } end
+    end
+    return { state = "Failed", reason = "Failed", message = "no trial gave a value" }
+  end
+  if is_spent then return { state = "Succeeded", reason = "MaxTrialsReached", message = "all its trials have run" } end
+  return is_over and { state = "Succeeded", reason = "SuggestionEndReached", message = "no point is left to try" } or nil
+end
+
+--- The best of a curve's first reports.
+---@param experiment kflua.Experiment
+---@param curve number[]
+---@param count integer
+---@return number loss
+local function best_of(experiment, curve, count)
+  local best = math.huge
+  for i = 1, count do
+    if loss_of(experiment, curve[i]) < best then best = loss_of(experiment, curve[i]) end
+  end
+  return best
+end
+
+--- Each gives the loss that a trial must have matched by its `count`th report, if there is one.
+---@type table<string, fun(experiment: kflua.Experiment, others: kflua.Trial[], count: integer): number?>
+local BARS = {}
+
+function BARS.median(experiment, others, count)
+  local rule = experiment.early_stopping --[[@as table]]
+  local means = tables.map(count >= (rule.start_step or 4) and others or nil, function(other)
+    local length, sum = math.min(count, #other.curve), 0
+    for i = 1, length do
+      sum = sum + loss_of(experiment, other.curve[i])
+    end
+    return other.state == "Succeeded" and math.abs(sum) < math.huge and sum / length or nil
+  end)
+  table.sort(means)
+  return #means >= (rule.min_trials_required or 3) and (means[(#means + 1) // 2] + means[#means // 2 + 1]) / 2 or nil
+end
+
+function BARS.asha(experiment, others, count)
+  local rule = experiment.early_stopping --[[@as table]]
+  local rung, factor = rule.min_resource or 1, rule.reduction_factor or 3
+  while rung < count do
+    rung = rung * factor
+  end
+  local losses = tables.map(rung == count and others or nil, function(other) return other.curve[count] and best_of(experiment, other.curve, count) end)
+  table.sort(losses)
+  return losses[(#losses + 1) // factor]
+end
+
+--- Whether a running trial should be stopped, going by its `count`th report.
+---@param experiment kflua.Experiment
+---@param trials kflua.Trial[]
+---@param trial kflua.Trial
+---@param count integer
+---@return boolean
+function decide.should_stop(experiment, trials, trial, count)
+  local others = tables.map(trials, function(other) return other ~= trial and tables.dig(other.curve, 1) and other or nil end)
+  local bar = BARS[experiment.early_stopping.name](experiment, others, count)
+  return bar ~= nil and best_of(experiment, trial.curve, count) > bar
+end
+
+---@param experiment kflua.Experiment
+---@param seen { latest?: number }
+---@param expectation string How a trial reports its objective.
+---@return string why A trial that ran to its end has no value.
+function decide.lack(experiment, seen, expectation)
+  if seen.latest then return ("its %s is not a finite number"):format(experiment.objective) end
+  return ("it never reported %s: expected %s"):format(experiment.objective, expectation)
+end
+
+return decide

@@ -1,0 +1,69 @@
+--- Runs one trial of a search: starts its step, follows its objective, and stops it if it is doing badly.
+local context = require "kflua.task.context"
+local core = require "kflua.core"
+local decide = require "kflua.tune.decide"
+local handle_of = require "kflua.step.handle"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local trials = {}
+
+--- Calls the user's function, as the current task.
+---@param tuning kflua.Tuning
+---@param trial kflua.Trial
+---@param more? table For the context.
+---@return kflua.Handle
+function trials.start(tuning, trial, more)
+  context.update(tables.merge({ parent = tuning.name, path = "/" .. trial.name, turns = 0 }, more))
+  local made = tuning.make(core.copy(trial.params), { name = trial.name, number = trial.number })
+  if handle_of.step_of(made) then return made end
+  if type(made) ~= "table" then core.misuse(("kf.tune: trial must return job options or a step, and gave %s"):format(type(made))) end
+  return require("kflua.step.job")(tables.merge(made, { name = trial.name }))
+end
+
+---@param tuning kflua.Tuning
+---@param trial kflua.Trial
+---@param handle kflua.Handle
+---@return table seen Its objective's least, greatest and latest value, and whether it `is_stopped`.
+local function follow(tuning, trial, handle)
+  local experiment, seen = tuning.experiment, {}
+  local step = handle_of.step_of(handle)
+  step.objective, step.find_metrics = experiment.objective, tuning.find_metrics
+  function step.on_attempt()
+    seen.min, seen.max, seen.latest, trial.curve = nil, nil, nil, experiment.early_stopping and core.list()
+  end
+  function step.on_metric(name, value)
+    if name ~= experiment.objective or seen.is_stopped then return end
+    seen.latest = value
+    if value == value then seen.min, seen.max = math.min(seen.min or value, value), math.max(seen.max or value, value) end
+    if not trial.curve or #trial.curve >= decide.MAX_CURVE then return end
+    table.insert(trial.curve, value)
+    if not decide.should_stop(experiment, tuning.trials, trial, #trial.curve) then return end
+    seen.is_stopped = true
+    handle:cancel()
+  end
+  return seen
+end
+
+--- How it ended. An error of the script's own is raised, and ends the search.
+---@param tuning kflua.Tuning
+---@param trial kflua.Trial
+---@return table changes To the trial.
+function trials.run(tuning, trial)
+  local experiment = tuning.experiment
+  local ok, handle = tasks.try(trials.start, tuning, trial, { on_start = tuning.on_start(trial) })
+  if not ok and core.is_error(handle, "Failed") and handle.result then -- a step that it needed first
+    return { state = "Failed", reason = handle.reason, message = handle.message }
+  end
+  local seen = follow(tuning, trial, tasks.unwrap(ok, handle))
+  local result = handle:settle()
+  local outcome = { metrics = tables.unless_empty(result.metrics), log_tail = result.log_tail }
+  if seen.is_stopped then return tables.merge(outcome, { state = "EarlyStopped", value = decide.value(experiment, seen) }) end
+  if result.state ~= "Succeeded" then return tables.merge(outcome, { state = "Failed", reason = result.reason, message = result.message }) end
+  seen = tables.merge(tables.dig(result.metric_ranges, experiment.objective), { latest = result.metrics[experiment.objective] })
+  outcome.value = decide.value(experiment, seen)
+  if outcome.value then return tables.merge(outcome, { state = "Succeeded" }) end
+  return tables.merge(outcome, { state = "Failed", reason = "MetricsUnavailable", message = decide.lack(experiment, seen, tuning.expectation) })
+end
+
+return trials
