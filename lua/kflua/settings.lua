@@ -22,6 +22,8 @@ local settings = {}
 ---@field schedule? string
 ---@field driver_image? string
 ---@field driver_account? string
+---@field driver_pod? string
+---@field include? string[]
 ---@field dry_run? boolean
 ---@field policy string[]
 ---@field policies kflua.Configured[]
@@ -111,6 +113,10 @@ settings.all = {
   { name = "driver-image", value = "IMAGE", rule = check.text, help = "An image with kflua, for --remote." },
   { name = "driver-account", value = "NAME", rule = check.text, rare = true,
     help = "The service account of a remote driver." },
+  { name = "driver-pod", value = "NAME", rule = check.text, once = true, rare = true,
+    help = "Private: this is a remote driver, in that pod." },
+  { name = "include", value = "PATH", rule = paths, once = true,
+    help = "For --remote, a file whose name the script computes." },
   { name = "dry-run", rule = switch, once = true, help = "Print manifests, and create nothing." },
   { name = "policy", value = "PATH", rule = paths, help = "A policy file, or a folder of them." },
   { name = "output", short = "o", value = "FORMAT", rule = check.one_of("json", "yaml", "wide"), variable = false,
@@ -183,7 +189,7 @@ function settings.put(layer, name, value, where)
   if name == "local" then
     key, normal = "backend", normal and "local" or nil
   end
-  layer[key] = name == "policy" and normal and tables.append(layer.policy or {}, normal) or normal
+  layer[key] = (name == "policy" or name == "include") and normal and tables.append(layer[key] or {}, normal) or normal
 end
 
 ---@param path string

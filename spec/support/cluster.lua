@@ -88,12 +88,26 @@ function cluster.define(group, kind, short_names)
   shell.eventually(name .. " to be served", function() return pcall(client.list, client, name) end)
 end
 
---- Installs the CRDs in a file, if they are not there yet.
+--- Installs CRDs, and waits until they are served.
 function cluster.install(path)
   for _, crd in ipairs(kf.manifests(path)) do
     cluster.admin():apply(crd, { force = true })
-    cluster.admin():wait(crd, crd.metadata.name, { condition = "Established", timeout = 120 })
+    shell.eventually(crd.metadata.name, function() return pcall(cluster.admin().list, cluster.admin(), crd.metadata.name) end)
   end
+end
+
+--- Installs upstream's CRDs, by the names of their files.
+function cluster.install_upstream(...)
+  for _, name in ipairs { ... } do
+    cluster.install(shell.data("crds/" .. name .. ".yaml"))
+  end
+end
+
+--- Starts `kflua controller` for a sandbox's namespace, and gives the process and the URL of its metrics.
+function cluster.controller(box, ...)
+  local process = box:start { "controller", "--init-image", cluster.BUSYBOX, "--metrics-bind-address", "127.0.0.1:0", ... }
+  process:await("reconciling")
+  return process, ("http://127.0.0.1:%s/metrics"):format(process:await("on port (%d+)"))
 end
 
 return cluster

@@ -134,6 +134,12 @@ function Sandbox:json(words)
   return kf.json.decode(self:ok({ "-o", "json", env = words.env, stdin = words.stdin, table.unpack(words) }).stdout)
 end
 
+--- Copies the files of a folder of the repository.
+function Sandbox:copy(folder)
+  assert(os.execute(("cp -r %s/. %s"):format(shell.quote(shell.root .. "/" .. folder), shell.quote(self.path))))
+  return self
+end
+
 --- Writes p.lua, with `kf` defined on its first line.
 function Sandbox:script(source)
   self:write("p.lua", 'local kf = require "kflua" ' .. source)

@@ -91,7 +91,8 @@ local function run_pipeline(call, path)
     end,
     intercept = function(run)
       local chosen = run:session().settings
-      if chosen.remote or chosen.schedule then require("kflua.cli.remote").submit(run, path) end
+      if chosen.remote or chosen.schedule then return require("kflua.remote").submit(run, path) end
+      if chosen.driver_pod then require("kflua.remote").take_over(run) end
     end,
   }, function()
     local value = chunk()

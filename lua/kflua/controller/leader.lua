@@ -45,6 +45,7 @@ function Leader:claim(lease)
     metadata = { name = NAME, annotations = { [HOLDER] = core.json.encode(self.holder) } },
     spec = { holderIdentity = self:identity(), leaseDurationSeconds = LEASE_SECONDS, renewTime = now, acquireTime = not is_ours and now or nil },
   })
+  body.spec.leaseTransitions = (body.spec.leaseTransitions or -1) + (is_ours and 0 or 1)
   self.lease = self:send(lease and "update" or "create", body)
   if self.lease then self.renewed = started end
   return self.lease ~= nil
@@ -88,7 +89,7 @@ function Leader:guard()
 end
 
 function Leader:release()
-  if self.lease then self:send("update", core.patch.merge(self.lease, { spec = { holderIdentity = "" } })) end
+  if self.lease then self:send("update", core.patch.merge(self.lease, { spec = { holderIdentity = "", leaseDurationSeconds = 1 } })) end
 end
 
 return Leader

@@ -25,7 +25,9 @@ local function admit(given, beside)
     if object.kind == "ConfigMap" and tables.dig(object.metadata, "name") == place.configMapName then source = tables.dig(object.data, place.templatePath) end
   end
   source = source or template.source(spec.trialTemplate, function() return session:client() end)
-  template.check(spec.trialTemplate, source)
+  for _, name in ipairs(template.check(spec.trialTemplate, source)) do
+    session.log:write("warn", ("Experiment %s: its template never uses ${trialParameters.%s}"):format(given.metadata.name, name))
+  end
   local experiment = tables.merge(given, { spec = spec, metadata = tables.merge({ namespace = "default" }, given.metadata) })
   local params = require("kflua.tune.search").new((select(2, terms.of(spec)))):ask()
   template.runnable(template.trial(experiment, source, given.metadata.name, terms.assignments(spec, params --[[@as table]])))

@@ -109,17 +109,16 @@ function template.render(given, source, trial)
   return build()
 end
 
---- Raises Invalid unless the placeholders and the trial parameters are the same.
+--- Raises Invalid for a placeholder that is not declared.
 ---@param given table A trialTemplate.
 ---@param source table|string
+---@return string[] unused The trial parameters that have no placeholder, as in one of Katib's own examples.
 function template.check(given, source)
   local names = {}
-  fill(source, function(name) names[name] = true end)
-  for _, parameter in ipairs(given.trialParameters) do
-    if not names[parameter.name] then refuse("${trialParameters.%s} is not in the template", parameter.name) end
-    names[parameter.name] = nil
-  end
-  if next(names) then refuse("${trialParameters.%s} is not among trialParameters", (next(names))) end
+  fill(source, function(name)
+    names[name] = tables.named(given.trialParameters, name) or refuse("${trialParameters.%s} is not among trialParameters", name)
+  end)
+  return tables.map(given.trialParameters, function(parameter) return not names[parameter.name] and parameter.name or nil end)
 end
 
 --- The Trial for some assignments.

@@ -120,7 +120,10 @@ function runs.get(id)
     local step = tables.dig(pod.metadata, "annotations", "kflua/step") or pod.metadata.labels["kflua/step"]
     pods[step] = tables.append(pods[step] or {}, { pod })
   end
+  local driver = run.state == "Waiting" and tables.dig(pods, require("kflua.run.naming").DRIVER_STEP, 1)
+  local why = driver and reading.of(driver).message
   return tables.merge(run, {
+    message = why and "its driver has not started: " .. why or nil,
     params = core.json.decode(found.data.params or "{}"),
     steps = tables.map(
       history.order,
@@ -176,7 +179,7 @@ local function cancel_alone(backend, found, id)
   if found.data.driver then
     objects.delete(send, { resource = resources.known.jobs, namespace = backend.namespace, name = found.data.driver })
   end
-  lease:take(found, session.log)
+  lease:take(select(2, find(id)), session.log)
   local running = tables.map(
     objects.list(session, id, (Record.read(backend, found))),
     function(object) return object.running and object or nil end

@@ -75,7 +75,6 @@ function Run:abort(err)
 end
 
 --- Chooses the id, and finds the run's header if it is one to resume.
----@private
 ---@return table?
 function Run:identify()
   local settings, header = self:session().settings, require "kflua.run.header"

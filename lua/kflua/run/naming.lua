@@ -2,7 +2,8 @@
 local core = require "kflua.core"
 local names = require "kflua.kube.names"
 
-local naming = {}
+--- DRIVER_STEP is the step label of a remote driver's pod, by which its log is found with the others.
+local naming = { DRIVER_STEP = "kflua.driver" }
 
 ---@param script string
 ---@return string

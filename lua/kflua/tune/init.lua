@@ -172,6 +172,7 @@ function Tuning:perform(step)
     end
   end
   search.replay(self.sampler, self.trials)
+  self:show(step)
   step:report { state = "Running" }
   local verdict = tasks.group(self.search, self, step)
   for _, trial in ipairs(self.trials) do

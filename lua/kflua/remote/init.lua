@@ -1,0 +1,175 @@
+--- --remote and --schedule: the driver itself as a Job, or a CronJob, in the cluster.
+local core = require "kflua.core"
+local header = require "kflua.run.header"
+local luggage = require "kflua.remote.luggage"
+local names = require "kflua.kube.names"
+local naming = require "kflua.run.naming"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local remote = {}
+
+local WORKDIR, DEFAULT_ACCOUNT, MAX_RESTARTS = "/kflua/work", "kflua-driver", 20
+
+--- A driver that was stopped is started again, and resumes. One whose run has failed is not.
+local FAILURE_POLICY = {
+  rules = {
+    { action = "Ignore", onPodConditions = { { type = "DisruptionTarget", status = "True" } } },
+    { action = "FailJob", onExitCodes = { operator = "In", values = { 1, 2, 3 } } },
+  },
+}
+
+---@param status integer
+local function exit(status) error(core.error("Exit", "", { code = status, detached = true })) end
+
+---@param run kflua.Run
+---@param bundle kflua.Bundle
+---@param name string What the bundle's ConfigMaps are named after.
+---@param run_id string
+---@return table
+local function job_spec(run, bundle, name, run_id)
+  local settings, literal = run:session().settings, require("kflua.step.command").literal
+  local command = { "kflua", "-q", "--backend=cluster", "--driver-pod=$(POD)", "--run-id=" .. run_id, "./" .. literal(run.options.script) }
+  for param, value in tables.sorted(run.given) do
+    command[#command + 1] = literal(("--%s=%s"):format(param, value))
+  end
+  local function field(variable, path) return { name = variable, valueFrom = { fieldRef = { fieldPath = path } } } end
+  local volumes, mounts = bundle:volumes(name, WORKDIR)
+  local container = {
+    name = "main",
+    image = settings.driver_image,
+    command = command,
+    workingDir = WORKDIR,
+    env = {
+      field("POD", "metadata.name"),
+      field("JOB", "metadata.labels['batch.kubernetes.io/job-name']"),
+      { name = "XDG_CONFIG_HOME", value = WORKDIR .. "/" .. luggage.CONFIG },
+      { name = "KFLUA_PATH", value = WORKDIR .. "/" .. luggage.PATH },
+    },
+    resources = { requests = { cpu = "50m", memory = "64Mi" } },
+    volumeMounts = tables.append({ { name = "work", mountPath = WORKDIR } }, mounts),
+  }
+  local spec = {
+    restartPolicy = "Never",
+    serviceAccountName = settings.driver_account or DEFAULT_ACCOUNT,
+    containers = { container },
+    volumes = tables.append({ { name = "work", emptyDir = core.object() } }, volumes),
+  }
+  local labels = run_id == name and { ["kflua/run"] = run_id, ["kflua/step"] = naming.DRIVER_STEP } or nil
+  return { backoffLimit = MAX_RESTARTS, podFailurePolicy = FAILURE_POLICY, template = { metadata = { labels = labels }, spec = spec } }
+end
+
+--- Creates an object, or changes the one of that name.
+---@param backend kflua.Backend
+---@param manifest table
+---@param owner? table
+---@return table
+local function put(backend, manifest, owner)
+  local metadata = manifest.metadata
+  metadata.ownerReferences = owner and owner.metadata.uid and { { apiVersion = owner.apiVersion, kind = owner.kind, name = owner.metadata.name, uid = owner.metadata.uid } }
+  local resource = resources.by_type(backend, manifest.apiVersion, manifest.kind)
+  local request = { verb = "create", resource = resource, namespace = backend.namespace, body = require("kflua.kube.shape")(manifest), own = true }
+  local ok, reply = tasks.try(backend.request, backend, request)
+  if not core.is_error(reply, "AlreadyExists") then return tasks.unwrap(ok, reply) end
+  local place = { resource = resource, namespace = backend.namespace, name = metadata.name, own = true }
+  local labels = backend:request(tables.merge(place, { verb = "get" })).metadata.labels or {}
+  if not (labels["kflua/run"] or labels["kflua/script"]) then error(reply, 0) end -- it is somebody else's
+  return backend:request(tables.merge(place, { verb = "patch", patch_type = "merge", body = request.body }))
+end
+
+---@param run kflua.Run
+---@param bundle kflua.Bundle
+---@return table shown
+local function schedule(run, bundle)
+  local backend, settings = run:backend(), run:session().settings
+  if settings.resume then error(core.error("Usage", "--schedule makes a new run each time, so it rules out --resume")) end
+  local name = settings.run_id or names.slug(run.options.script:gsub("%.lua$", ""), 40)
+  local labels = { ["kflua/script"] = naming.label(run.options.script) }
+  local spec = { schedule = settings.schedule, jobTemplate = { spec = job_spec(run, bundle, name, "$(JOB)") } }
+  local owner = put(backend, { apiVersion = "batch/v1", kind = "CronJob", metadata = { name = name, labels = labels }, spec = spec })
+  for _, map in ipairs(bundle:manifests(name, function(own) return { name = own, labels = labels } end)) do
+    put(backend, map, owner)
+  end
+  run.log:write("info", ("the CronJob %s starts a run of %s at %s"):format(name, run.options.script, settings.schedule))
+  return { id = name }
+end
+
+--- The header comes first, so that `get`, `logs -f` and `cancel` work before the driver has started.
+---@param run kflua.Run
+---@param bundle kflua.Bundle
+---@return table shown
+local function launch(run, bundle)
+  local backend, found = run:backend(), run:identify()
+  local summary = found and header.summary(found, core.time.now())
+  if summary and (summary.driver or summary.state == "Waiting") then
+    error(core.error("LeaseLost", ("run %s has a driver already: %s"):format(run.id, summary.driver or found.data.driver)))
+  end
+  local name = ("%s-driver-%s"):format(names.slug(run.id, 40), core.random_hex(2))
+  local waiting = header.new(run.id, run.options.script, { state = "Waiting", driver = name })
+  if found then waiting.data = { state = "Waiting", driver = name, finished = core.null, message = core.null } end
+  local owner = found and header.request(backend, run.id, { verb = "patch", patch_type = "merge", body = waiting }) or put(backend, waiting)
+  local ok, err = tasks.try(function()
+    for _, map in ipairs(bundle:manifests(run.id, function(own) return run:metadata(own) end)) do
+      put(backend, map, owner)
+    end
+    put(backend, { apiVersion = "batch/v1", kind = "Job", metadata = run:metadata(name), spec = job_spec(run, bundle, run.id, run.id) }, owner)
+  end)
+  if not ok then
+    local data = { state = "Failed", message = tostring(err), finished = core.time.format(nil, 3) }
+    tasks.try(header.request, backend, run.id, { verb = "patch", patch_type = "merge", body = { data = data } })
+    error(err, 0)
+  end
+  run.log:write("info", ("run %s goes on in the cluster; follow it with: kflua logs -f %s"):format(run.id, run.id))
+  return { id = run.id }
+end
+
+---@param run kflua.Run
+---@param path string
+local function submit(run, path)
+  local session = run:session()
+  local settings, account = session.settings, session.settings.driver_account or DEFAULT_ACCOUNT
+  if path == "-" then error(core.error("Usage", "--remote needs the script in a file")) end
+  if not settings.driver_image then error(core.error("Usage", "--remote needs an image that has kflua: use --driver-image")) end
+  if not session.preview then
+    if run:backend().name ~= "cluster" then error(core.error("Usage", "--remote needs a cluster")) end
+    local _, err = tasks.try(session:client().get, session:client(), "serviceaccounts", account)
+    if core.is_error(err, "NotFound") then
+      error(core.error("Usage", ("there is no service account %s: apply kflua's driver-role.yaml, or use --driver-account"):format(account)))
+    end
+  end
+  local shown = (settings.schedule and schedule or launch)(run, luggage.pack(run))
+  if not session.preview then require("kflua").show(shown, function() return shown.id .. "\n" end) end
+  exit(0)
+end
+
+--- Ends this process's run, in a way that no pcall of the script's can swallow.
+---@param run kflua.Run
+---@param fn function
+---@param ... any
+local function decisively(run, fn, ...)
+  local ok, err = pcall(fn, ...)
+  if not ok then run:abort(err) end
+  tasks.unwrap(ok, err)
+end
+
+--- Hands the run over to the cluster, and does not return.
+---@param run kflua.Run
+---@param path string
+function remote.submit(run, path) decisively(run, submit, run, path) end
+
+--- The first thing that a remote driver does. A run that was cancelled stays so, though its Job tries again.
+---@param run kflua.Run
+function remote.take_over(run)
+  decisively(run, function()
+    local backend, settings = run:backend(), run:session().settings
+    local found = header.get(backend, settings.run_id --[[@as string]])
+    if found and found.data.finished then exit(found.data.state == "Succeeded" and 0 or 1) end
+    local labels = { ["kflua/run"] = settings.run_id, ["kflua/step"] = naming.DRIVER_STEP }
+    local pod = { resource = resources.known.pods, namespace = backend.namespace, name = settings.driver_pod, own = true }
+    backend:request(tables.merge(pod, { verb = "patch", patch_type = "merge", body = { metadata = { labels = labels } } }))
+    run:open(true).lease:update { driver = os.getenv("JOB") }
+  end)
+end
+
+return remote

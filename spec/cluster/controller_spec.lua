@@ -1,0 +1,142 @@
+local cluster = require "spec.support.cluster"
+local core = require "kflua.core"
+local expect = require "spec.support.expect"
+local job_of = require "spec.support.training"
+local kf = require "kflua"
+local shell = require "spec.support.shell"
+local tables = require "kflua.base.tables"
+
+local NOWHERE = { pool = "none" }
+
+cluster.describe("node", "kflua controller", function()
+  local client, box, controller, metrics
+
+  local function start() controller, metrics = cluster.controller(box, "--kind", "PyTorchJob", "--kind", "TFJob") end
+
+  local function restart()
+    controller:__close()
+    start()
+  end
+
+  before_each(function()
+    cluster.install_upstream("kubeflow.org_pytorchjobs", "kubeflow.org_tfjobs")
+    client = cluster.namespace()
+    box = cluster.sandbox(client)
+    start()
+  end)
+
+  after_each(function()
+    if not controller then return end
+    controller:__close()
+    client:delete("namespace", client.namespace)
+  end)
+
+  local function await(job, condition) return client:wait(job, job.metadata.name, { condition = condition, timeout = 180 }) end
+
+  local function names_of(kind, job)
+    return tables.map(client:list(kind, { selector = "training.kubeflow.org/job-name=" .. job }), function(each) return not each.metadata.deletionTimestamp and each.metadata.name or nil end)
+  end
+
+  it("counts restarts under ExitCode across its own restart, and fails at once for exit 1", function()
+    local function job(name, code) return client:create(job_of("TFJob", name, { Worker = { 1, "exit " .. code, "ExitCode" } }, { runPolicy = { backoffLimit = 3 } })) end
+    local killed, wrong, pods = job("killed", 137), job("wrong", 1), {}
+    local counter = kf.spawn(function()
+      for event in client:watch("pods", { field_selector = "metadata.name=killed-worker-0" }) do
+        pods[event.object.metadata.uid] = true
+      end
+    end)
+    assert.truthy(await(wrong, "Failed").status.completionTime)
+    client:wait(killed, "killed", { test = function(live) return tables.dig(live.metadata, "annotations", "kflua/restarts") end })
+    restart()
+    expect.contains(kf.condition(await(killed, "Failed"), "Failed").message, "backoff limit of 3")
+    counter:cancel()
+    assert.equal(4, #core.keys(pods))
+    local text = kf.http.request({ url = metrics }).body
+    expect.contains(text, ('training_operator_jobs_failed_total{framework="tensorflow",job_namespace="%s"} 1\n'):format(client.namespace))
+    expect.lacks(text, "created_total")
+  end)
+
+  it("acts on a deadline and a TTL with no other event, also across a restart", function()
+    local policy = { runPolicy = { activeDeadlineSeconds = 2, ttlSecondsAfterFinished = 2 } }
+    local job = client:create(job_of("PyTorchJob", "late", { Master = { 1, nodeSelector = NOWHERE } }, policy))
+    await(job, "Created")
+    restart()
+    local status = await(job, "Failed").status
+    assert.is_true(kf.time.parse(status.completionTime) - kf.time.parse(status.startTime) >= 2)
+    restart()
+    client:wait(job, "late", { deleted = true, timeout = 60 })
+    assert.is_true(kf.time.now() >= kf.time.parse(status.completionTime) + 2)
+  end)
+
+  it("keeps pods and logs under None, and takes Pending pods under Running", function()
+    local function job(policy)
+      local roles = { Chief = { 1, "echo last words; exit 1" }, Worker = { 1, nodeSelector = NOWHERE } }
+      return client:create(job_of("TFJob", policy:lower(), roles, { runPolicy = { cleanPodPolicy = policy } }))
+    end
+    local none, running = job("None"), job("Running")
+    await(none, "Failed")
+    await(running, "Failed")
+    client:wait("service", "running-worker-0", { deleted = true, timeout = 60 })
+    assert.same({ { "running-chief-0" }, { "none-chief-0", "none-worker-0" } }, { names_of("pods", "running"), names_of("pods", "none") })
+    assert.equal("last words\n", box:ok({ "logs", "none", "-T", "tf" }).stdout)
+    expect.contains(box:ok({ "get", "none", "-e" }).stdout, "Created pod: none-chief-0")
+  end)
+
+  it("fails an invalid job with a warning, and goes on with the others; a second controller stands by", function()
+    local second <close> = box:start { "controller", "--metrics-bind-address", "127.0.0.1:0" }
+    second:await("waiting to take over")
+    local bad = client:create(job_of("PyTorchJob", "bad", { Master = { 2 } }))
+    assert.equal("InvalidPyTorchJobSpec", kf.condition(await(bad, "Failed"), "Failed").reason)
+    shell.eventually("the event", function() return client:list("events", { field_selector = "type=Warning,involvedObject.name=bad" })[1] end)
+    controller:signal("TERM")
+    second:await("reconciling")
+    local result = box:ok { "submit", "pytorchjob", "--name", "good", "--workers", "2", "--image-pull-policy", "Never", "--env", 'B={"k": "v=1"}', "--follow", 'echo "$RANK $B"' }
+    expect.contains(result.stderr, '0 {"k": "v=1"}\n')
+    expect.contains(box:ok({ "list" }).stdout, "good  SUCCEEDED  PYTORCHJOB")
+    box:ok { "delete", "good" }
+    assert.is_false(client:exists("pytorchjob", "good"))
+  end)
+
+  it("takes each of upstream's examples, and what Arena's flags build passes strict validation", function()
+    cluster.install_upstream("kubeflow.org_xgboostjobs", "kubeflow.org_jaxjobs", "kubeflow.org_paddlejobs", "kubeflow.org_mpijobs")
+    local folder, count = shell.data("training-examples"), 0
+    for _, file in ipairs(core.fs.list(folder)) do
+      local text = file:find("%.yaml$") and core.fs.read(folder .. "/" .. file):gsub("namespace: kubeflow", "namespace: " .. client.namespace)
+      local job = text and box:json { "submit", "-f", "-", stdin = text }
+      local replicas = job and (job.spec.pytorchReplicaSpecs or job.spec.tfReplicaSpecs)
+      for type, spec in pairs(replicas or {}) do
+        local name = ("%s-%s-%d"):format(job.metadata.name, type:lower(), (spec.replicas or 1) - 1)
+        local pod = client:wait("pod", name, { appear = true, test = next, timeout = 60 })
+        local env = pod.spec.containers[1].env
+        assert.equal("None", client:get("service", name).spec.clusterIP)
+        assert.equal(job.metadata.uid, pod.metadata.ownerReferences[1].uid)
+        if replicas.Master then
+          assert.equal(job.metadata.name .. "-master-0", tables.named(env, "MASTER_ADDR").value)
+          assert.equal(type == "Master" and "0" or tostring(spec.replicas), tables.named(env, "RANK").value)
+        else
+          assert.truthy(tables.named(env, job.kind == "TFJob" and "TF_CONFIG" or "PET_NNODES"))
+        end
+      end
+      if job then client:delete(job, job.metadata.name) end
+      for _, kind in ipairs(replicas and { "pods", "services" } or {}) do -- the next may have the same name
+        for _, name in ipairs(names_of(kind, job.metadata.name)) do
+          pcall(client.delete, client, kind, name, { grace_period = 0 })
+        end
+      end
+      count = count + (job and 1 or 0)
+    end
+    assert.equal(22, count)
+
+    local common = "--dry-run --name s --workers 2 --gpus 1 --rdma --gang --queue --hostNetwork --tensorboard --retry 2 --toleration all -d a:/a "
+      .. "--data-dir /b --sync-mode rsync --sync-source h::c --running-timeout 1h --ttl-after-finished 1h --device a/b=1 --selector a=b true"
+    for _, own in ipairs { "pytorchjob --cpu 1 --nproc-per-node 2", "tfjob --ps 1 --chief --evaluator --ps-affinity-policy spread --success-policy AllWorkers --starting-timeout 1m" } do
+      local words = { "submit" }
+      for word in (own .. " " .. common):gmatch("%S+") do
+        words[#words + 1] = word
+      end
+      for _, object in ipairs(box:json(words).items) do
+        assert.truthy(client:create(object, { dry_run = true, field_validation = "Strict" }).metadata.uid)
+      end
+    end
+  end)
+end)

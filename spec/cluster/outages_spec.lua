@@ -1,0 +1,83 @@
+local cluster = require "spec.support.cluster"
+local expect = require "spec.support.expect"
+local kf = require "kflua"
+local proxy = require "spec.support.proxy"
+local server = require "spec.support.server"
+local shell = require "spec.support.shell"
+
+cluster.describe("node", "a pipeline", function()
+  it("rides out each fault by itself", function()
+    local faults = { { freeze = 0.03 }, { cut = 0.2 }, { ["lost answer"] = 0.7 }, { throttle = 0.08 }, { gone = 0.4 }, { ["stale page"] = 0.3 }, { unauthorized = 0 } }
+    kf.map(faults, function(fault) proxy.ride_out(fault, 1) end)
+  end)
+end)
+
+cluster.describe("own", "the client", function()
+  local box, admin
+
+  before_each(function() box, admin = shell.sandbox(), cluster.namespace() end)
+  after_each(function() admin:delete("namespace", admin.namespace) end)
+
+  local function through(front, user) return kf.client { kubeconfig = proxy.kubeconfig(box, { server = front.url }, user), namespace = admin.namespace } end
+
+  local function create(name) admin:create { apiVersion = "v1", kind = "ConfigMap", metadata = { name = name, labels = { seen = "" } } } end
+
+  it("reports what it missed while its watch was down, once", function()
+    local front <close> = proxy.start()
+    local events = {}
+    create("deleted")
+    create("remade")
+    front.set { ["hang up"] = 1 }
+    for event in through(front):watch("configmaps", { selector = "seen" }) do
+      events[#events + 1] = event.type .. " " .. event.object.metadata.name
+      if #events == 2 then
+        admin:delete("cm", "deleted")
+        admin:delete("cm", "remade")
+        create("remade")
+        front.set { gone = 0 }
+      end
+      if #events == 5 then create("last") end
+      if #events == 6 then break end
+    end
+    local missed = table.concat(events, ",", 3, 5)
+    expect.contains(missed, "DELETED deleted")
+    expect.contains(missed, "DELETED remade,ADDED remade")
+    assert.same({ "ADDED last", 1 }, { events[6], front.counts().gone })
+  end)
+
+  it("makes a handful of attempts while every watch is ended at once", function()
+    local front <close> = proxy.start()
+    front.set { ["hang up"] = 1 }
+    local client = through(front)
+    expect.raises("Timeout", "timed out", client.wait, client, "cm", "never", { appear = true, test = next, timeout = 5 })
+    local attempts = front.counts().watch
+    assert(attempts >= 2 and attempts <= 7, attempts)
+  end)
+
+  it("runs a plugin once for twenty requests that find its token expired", function()
+    local front <close> = proxy.start()
+    local client = through(front, proxy.brief_user(box))
+    client:list("cm")
+    local issued, runs = os.time(), #box:read("plugin.runs")
+    shell.eventually("the token to expire", function() return os.time() >= issued + 3 end)
+    kf.map({ string.byte(("x"):rep(20), 1, -1) }, function() client:list("cm") end)
+    assert.equal(runs + 1, #box:read("plugin.runs"))
+    assert.is_true(front.counts().unauthorized > 1)
+  end)
+
+  it("follows no redirect, and kf.http carries no credential", function()
+    local front <close>, elsewhere = proxy.start(), server()
+    front.set { redirect = 1, location = elsewhere.url }
+    box:script(("print(pcall(kf.client().list, kf.client(), 'cm')) kf.http.request { url = %q }"):format(elsewhere.url))
+    local result = box:ok { "-v", "--kubeconfig", proxy.kubeconfig(box, { server = front.url }, { token = "hunter2" }), "p.lua" }
+    elsewhere.close()
+    expect.contains(result.stdout, "HTTP 307")
+    assert.equal(1, #elsewhere.requests)
+    expect.lacks(elsewhere.requests[1].head .. result.stderr, "hunter2")
+  end)
+
+  it("shows a server's warning once", function()
+    box = cluster.sandbox(admin):script 'for i = 1, 2 do kf.client():create { apiVersion = "v1", kind = "ConfigMap", metadata = { name = "w" .. i }, odd = 1 } end'
+    assert.equal('warning: unknown field "odd"\n', box:ok({ "p.lua" }).stderr)
+  end)
+end)

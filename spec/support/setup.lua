@@ -1,0 +1,2 @@
+-- The core brings the searcher by which the private modules are found.
+require "kflua.core"
