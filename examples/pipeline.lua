@@ -28,7 +28,8 @@ local best = kf.tune({
   seed = 1,
   trial = train,
   space = { lr = kf.float(1e-3, 1, "log"), degree = kf.int(1, 8) },
-}):wait().best
+})
+  :wait().best
 print(("best model: degree %d, lr %.3g, loss %.4f"):format(best.params.degree, best.params.lr, best.value))
 
 if best.value < p.good_enough then

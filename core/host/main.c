@@ -18,6 +18,7 @@ enum { BY_SIGNAL, ALWAYS_CANCEL, ALWAYS_DETACH };
 
 static sem_t signalled;
 static atomic_int received, reaction;
+static atomic_bool is_over;
 
 static void on_signal(int number) {
     if (atomic_exchange(&received, number) == SIGINT && number == SIGINT) _exit(KFLUA_INTERRUPTED);
@@ -28,10 +29,10 @@ static void on_signal(int number) {
 static void *relay_signals(void *runtime) {
     for (;;) {
         if (sem_wait(&signalled) != 0) continue;
+        if (is_over) return NULL;
         bool cancels = reaction == BY_SIGNAL ? received == SIGINT : reaction == ALWAYS_CANCEL;
         cancels ? kflua_cancel(runtime) : kflua_detach(runtime);
     }
-    return NULL;
 }
 
 static void ignore(int number) { (void)number; }
@@ -106,7 +107,8 @@ int main(int argc, char **argv) {
     lua_pushlightuserdata(L, argv);
     int status = lua_pcall(L, 1, 1, 0) == LUA_OK ? (int)lua_tointeger(L, -1) : -1;
     if (status < 0) fprintf(stderr, "kflua: %s\n", luaL_tolstring(L, -1, NULL));
-    pthread_cancel(relay);
+    is_over = true; /* pthread_cancel would load libgcc, which a small image may lack */
+    sem_post(&signalled);
     pthread_join(relay, NULL);
     kflua_free(runtime);
     return status < 0 ? KFLUA_FAILED : status;

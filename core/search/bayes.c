@@ -18,14 +18,16 @@ static void observe_results(kf_process *p) {
     int count = s->done < MAX_MODELLED ? s->done : MAX_MODELLED;
     for (int i = 0; i < count; i++) {
         int64_t beyond = i - ALWAYS_BEST;
-        int rank = beyond < 0 ? i : ALWAYS_BEST + (int)(beyond * (s->done - ALWAYS_BEST) / (count - ALWAYS_BEST));
+        int rank =
+            beyond < 0 ? i : ALWAYS_BEST + (int)(beyond * (s->done - ALWAYS_BEST) / (count - ALWAYS_BEST));
         observe(p, s->ranked[rank], s->losses[s->ranked[rank]]);
     }
     for (int i = s->n - 1; i >= 0 && p->n < count + MAX_FAILED; i--)
         if (isinf(s->losses[i])) observe(p, i, s->losses[s->ranked[s->done - 1]]);
 }
 
-/* A pending trial is taken to turn out as predicted, but no better than the best, which leaves no hope there. */
+/* A pending trial is taken to turn out as predicted, but no better than the best, which leaves no hope there.
+ */
 static bool observe_pending(kf_process *p) {
     const kf_study *s = p->study;
     kf_process fitted = *p;
@@ -57,9 +59,12 @@ static double climb(const kf_process *p, double *point) {
         for (int j = 0; j < s->d; j++) {
             const kf_dimension *dim = &s->space[j];
             next[j] = point[j];
-            if (j == alone && dim->is_categorical) next[j] = kf_uniform(s);
-            else if (j == alone) next[j] += kf_normal(s) * fmax(2 * stride, dim->levels > 0 ? 1 / dim->levels : 0);
-            else if (alone < 0 && !dim->is_categorical) next[j] += kf_normal(s) * stride;
+            if (j == alone && dim->is_categorical)
+                next[j] = kf_uniform(s);
+            else if (j == alone)
+                next[j] += kf_normal(s) * fmax(2 * stride, dim->levels > 0 ? 1 / dim->levels : 0);
+            else if (alone < 0 && !dim->is_categorical)
+                next[j] += kf_normal(s) * stride;
         }
         double reached = promise(p, next);
         stride = fmin(stride * (reached > height ? 1.4 : 0.9), 0.3);
@@ -91,8 +96,10 @@ kf_proposal kf_sample_gp(kf_study *s, double *point) {
     double start[KF_MAX_DIMENSIONS], best = -INFINITY;
     size_t size = (size_t)s->d * sizeof *point;
     for (int i = 0; i < CLIMBS; i++) {
-        if (i % 2) best_of_wide_draws(&p, start);
-        else memcpy(start, p.x[i == 0 ? 0 : (int)(kf_uniform(s) * fmin(s->done, 10))], size);
+        if (i % 2)
+            best_of_wide_draws(&p, start);
+        else
+            memcpy(start, p.x[i == 0 ? 0 : (int)(kf_uniform(s) * fmin(s->done, 10))], size);
         double height = climb(&p, start);
         if (i > 0 && height <= best) continue;
         best = height;

@@ -38,13 +38,15 @@ static bool evolve(const kf_study *s, strategy *e, int *generation) {
     sort_by_loss(s, generation, e->lambda);
     for (int i = 0; i < parents; i++) sum += weights[i] = log(parents + 0.5) - log(i + 1);
     for (int i = 0; i < parents; i++) weights[i] /= sum, squares += weights[i] * weights[i];
-    double mass = 1 / squares, c_sigma = (mass + 2) / (d + mass + 5), c_path = (4 + mass / d) / (d + 4 + 2 * mass / d);
+    double mass = 1 / squares, c_sigma = (mass + 2) / (d + mass + 5),
+           c_path = (4 + mass / d) / (d + 4 + 2 * mass / d);
     double c_one = 2 / ((d + 1.3) * (d + 1.3) + mass);
     double c_rank = fmin(1 - c_one, 2 * (mass - 2 + 1 / mass) / ((d + 2) * (d + 2) + mass));
     double damping = 1 + c_sigma + 2 * fmax(0, sqrt((mass - 1) / (d + 1)) - 1);
 
     for (int i = 0; i < parents; i++)
-        for (int j = 0; j < d; j++) shift[j] += weights[i] * (kf_point(s, generation[i])[j] - e->mean[j]) / e->sigma;
+        for (int j = 0; j < d; j++)
+            shift[j] += weights[i] * (kf_point(s, generation[i])[j] - e->mean[j]) / e->sigma;
     memcpy(white, shift, sizeof white);
     kf_solve_lower(e->lower, d, white);
     for (int j = 0; j < d; j++) {
@@ -58,14 +60,16 @@ static bool evolve(const kf_study *s, strategy *e, int *generation) {
             *entry = (1 - c_one - c_rank) * *entry + c_one * e->path[j] * e->path[k];
             for (int i = 0; i < parents; i++) {
                 const double *x = kf_point(s, generation[i]);
-                *entry += c_rank * weights[i] * (x[j] - e->mean[j]) * (x[k] - e->mean[k]) / (e->sigma * e->sigma);
+                *entry +=
+                    c_rank * weights[i] * (x[j] - e->mean[j]) * (x[k] - e->mean[k]) / (e->sigma * e->sigma);
             }
         }
         widest = fmax(widest, e->covariance[j * d + j]);
     }
     for (int j = 0; j < d; j++) e->mean[j] += e->sigma * shift[j];
     double expected = sqrt(d) * (1 - 1.0 / (4 * d) + 1.0 / (21 * d * d));
-    e->sigma = fmin(e->sigma * exp(fmin(c_sigma / damping * (sqrt(length) / expected - 1), 1)), 1 / sqrt(widest));
+    e->sigma =
+        fmin(e->sigma * exp(fmin(c_sigma / damping * (sqrt(length) / expected - 1), 1)), 1 / sqrt(widest));
     memcpy(e->lower, e->covariance, (size_t)d * (size_t)d * sizeof *e->lower);
     return kf_cholesky(e->lower, d) && e->sigma * sqrt(widest) > 1e-8;
 }

@@ -1,5 +1,6 @@
 /* Hyperband (Li et al., 2018). One dimension is the resource. Brackets of random points start with little of
- * it, and the best of each rung run again with `eta` times as much. A trial's number says where it belongs. */
+ * it, and the best of each rung run again with `eta` times as much. A trial's number says where it belongs.
+ */
 #include "search/search.h"
 
 #include <math.h>

@@ -27,7 +27,8 @@ static void whiten(kf_process *p) {
 /* The upper triangle keeps the kernel's slopes, for the gradient. */
 bool kf_process_factor(kf_process *p) {
     for (int a = 0; a < p->n; a++) {
-        for (int b = 0; b < a; b++) p->lower[a * p->n + b] = kernel(p, p->x[a], p->x[b], &p->lower[b * p->n + a]);
+        for (int b = 0; b < a; b++)
+            p->lower[a * p->n + b] = kernel(p, p->x[a], p->x[b], &p->lower[b * p->n + a]);
         p->lower[a * p->n + a] = p->amplitude + p->noise;
     }
     if (!kf_cholesky(p->lower, p->n)) return false;
@@ -100,7 +101,8 @@ static void choose_warp(kf_process *p, const double *raw) {
     whiten(p);
 }
 
-/* Resilient propagation: each parameter steps by its gradient's sign alone, under a normal prior on its log. */
+/* Resilient propagation: each parameter steps by its gradient's sign alone, under a normal prior on its log.
+ */
 void kf_process_fit(kf_process *p) {
     int d = p->study->d;
     size_t cells = (size_t)KF_MAX_OBSERVATIONS * KF_MAX_OBSERVATIONS;

@@ -54,7 +54,8 @@ double kf_cell_count(const kf_study *); /* infinite unless every dimension has l
 bool kf_settle(const kf_study *, double *point);
 void kf_index_points(kf_study *);
 
-/* Factors the symmetric matrix in the lower triangle of `a`, in place. False unless it is positive definite. */
+/* Factors the symmetric matrix in the lower triangle of `a`, in place. False unless it is positive definite.
+ */
 bool kf_cholesky(double *a, int n);
 void kf_solve_lower(const double *lower, int n, double *b);
 

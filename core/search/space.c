@@ -8,7 +8,8 @@ static double warp(const kf_dimension *dim, double value) { return dim->is_log ?
 
 /* The outermost steps get whole cells too. */
 static void edges(const kf_dimension *dim, double *low, double *high) {
-    double margin = dim->step / 2, last = dim->levels > 0 ? dim->min + (dim->levels - 1) * dim->step : dim->max;
+    double margin = dim->step / 2,
+           last = dim->levels > 0 ? dim->min + (dim->levels - 1) * dim->step : dim->max;
     *low = warp(dim, dim->is_log ? fmax(dim->min - margin, dim->min / 2) : dim->min - margin);
     *high = warp(dim, last + margin);
 }

@@ -86,7 +86,8 @@ static void read_settings(lua_State *L, kf_study *s) {
     s->settings.single_pass = flag_field(L, SETTINGS, "single_pass");
 }
 
-/* A sampler may keep coming back to points that are taken. Chance, and then the grid, find one that is not. */
+/* A sampler may keep coming back to points that are taken. Chance, and then the grid, find one that is not.
+ */
 static kf_proposal find_new(kf_study *s, kf_sampler *sampler, double *point) {
     for (int try = 0; try < SAMPLER_TRIES + RANDOM_TRIES; try++) {
         bool is_own_turn = try < SAMPLER_TRIES || sampler == kf_sample_hyperband;
@@ -101,10 +102,12 @@ static kf_proposal find_new(kf_study *s, kf_sampler *sampler, double *point) {
 /* core.suggest(algorithm, space, points, losses, settings) -> a point; or nil, and "waiting" or "exhausted".
  * `points` is flat. A loss is false while its trial is pending. */
 static int suggest(lua_State *L) {
-    static const char *const names[] = {"random", "grid", "sobol", "tpe", "multivariate-tpe",
-                                        "bayesianoptimization", "cmaes", "hyperband", NULL};
-    static kf_sampler *const samplers[] = {kf_sample_random, kf_sample_grid, kf_sample_sobol, kf_sample_tpe,
-        kf_sample_multivariate_tpe, kf_sample_gp, kf_sample_cmaes, kf_sample_hyperband};
+    static const char *const names[] = {
+        "random", "grid",      "sobol", "tpe", "multivariate-tpe", "bayesianoptimization",
+        "cmaes",  "hyperband", NULL};
+    static kf_sampler *const samplers[] = {
+        kf_sample_random,           kf_sample_grid, kf_sample_sobol, kf_sample_tpe,
+        kf_sample_multivariate_tpe, kf_sample_gp,   kf_sample_cmaes, kf_sample_hyperband};
     kf_sampler *sampler = samplers[luaL_checkoption(L, ALGORITHM, NULL, names)];
     lua_Integer d = luaL_len(L, SPACE), n = luaL_len(L, LOSSES);
     luaL_argcheck(L, d > 0 && d <= KF_MAX_DIMENSIONS, SPACE, "a space has from 1 to 256 dimensions");

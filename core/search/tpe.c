@@ -7,13 +7,14 @@
 
 enum { MAX_GOOD = 25 };
 
-/* A kernel for each of some trials and a last, wide one, over the dimensions from `first` to before `last`. */
+/* A kernel for each of some trials and a last, wide one, over the dimensions from `first` to before `last`.
+ */
 typedef struct mixture {
     int count, first, last;
     double *weights;
     struct kernel {
         double centre, width, scale;
-    } *kernels; /* count + 1 for each dimension */
+    } * kernels; /* count + 1 for each dimension */
 } mixture;
 
 static struct kernel *kernels_of(const mixture *m, int j) {
@@ -50,7 +51,8 @@ static mixture fit(kf_study *s, const int *trials, int count, int first, int las
         for (struct kernel *k = kernels; k <= kernels + count; k++) {
             if (last - first > 1) k->width = 0.2 * pow(count, -1.0 / (last - first + 4));
             k->width = k < kernels + count ? fmax(k->width, least) : 1;
-            double mass = (erf((1 - k->centre) / k->width / M_SQRT2) + erf(k->centre / k->width / M_SQRT2)) / 2;
+            double mass =
+                (erf((1 - k->centre) / k->width / M_SQRT2) + erf(k->centre / k->width / M_SQRT2)) / 2;
             k->scale = 1 / (k->width * mass * sqrt(2 * M_PI));
         }
     }
@@ -91,7 +93,8 @@ static void draw(kf_study *s, const mixture *m, double *point) {
         do {
             if (s->space[j].is_categorical)
                 point[j] = kf_uniform(s) < straying(s, m, i, j) ? kf_uniform(s) : k->centre;
-            else point[j] = k->centre + k->width * kf_normal(s);
+            else
+                point[j] = k->centre + k->width * kf_normal(s);
         } while (point[j] < 0 || point[j] > 1);
         point[j] = kf_to_unit(&s->space[j], kf_to_value(&s->space[j], point[j]));
     }

@@ -63,7 +63,8 @@ static int host_alarm(lua_State *L) {
     if (!t) return luaL_error(L, "not enough memory");
     t->source = (source){ring, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
     watch(&t->source);
-    timerfd_settime(t->source.fd, 0, &(struct itimerspec){.it_value = {ms / 1000, ms % 1000 * 1000000}}, NULL);
+    timerfd_settime(t->source.fd, 0, &(struct itimerspec){.it_value = {ms / 1000, ms % 1000 * 1000000}},
+                    NULL);
     timers++;
     return kflua_suspend(L, &t->call);
 }

@@ -6,7 +6,8 @@ return {
   kinds = { "any-job" },
   settings = {},
   decide = function(object, ctx)
-    local deadline = kf.patch.get(object, "/spec/runPolicy/activeDeadlineSeconds") or kf.patch.get(object, "/spec/activeDeadlineSeconds")
+    local deadline = kf.patch.get(object, "/spec/runPolicy/activeDeadlineSeconds")
+      or kf.patch.get(object, "/spec/activeDeadlineSeconds")
     local started = kf.patch.get(object, "/status/startTime")
     if ctx.finished_at or not (deadline and started) or ctx.status.reason == "Queued" then return nil end
     local left = kf.time.parse(started) + deadline - ctx.now

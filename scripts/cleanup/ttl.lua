@@ -1,7 +1,8 @@
 --- Finished jobs whose own TTL is up, where no controller has seen to it.
 local kf = require "kflua"
 
-local PLACES = { "/metadata/annotations/kflua~1ttl", "/spec/ttlSecondsAfterFinished", "/spec/runPolicy/ttlSecondsAfterFinished" }
+local PLACES =
+  { "/metadata/annotations/kflua~1ttl", "/spec/ttlSecondsAfterFinished", "/spec/runPolicy/ttlSecondsAfterFinished" }
 
 ---@type kflua.CleanupScript
 return {

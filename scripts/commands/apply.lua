@@ -18,7 +18,9 @@ return {
     for _, path in ipairs(args.filename) do
       for _, manifest in ipairs(kf.manifests(path)) do
         local plan = kf.resource.plan(manifest)
-        if plan.action == "replace" and not args.replace then error(kf.error("Failed", kf.resource.describe(plan) .. "--replace does that")) end
+        if plan.action == "replace" and not args.replace then
+          error(kf.error("Failed", kf.resource.describe(plan) .. "--replace does that"))
+        end
         manifests[#plans + 1], plans[#plans + 1] = manifest, plan
       end
     end

@@ -6,10 +6,19 @@ local function describe(report)
   local lines = {}
   for _, sort in ipairs { "violations", "warnings" } do
     for _, finding in ipairs(report[sort]) do
-      lines[#lines + 1] = ("%s: %s%s\n"):format(finding.file, sort == "warnings" and "warning: " or "", kf.policy.describe(finding))
+      lines[#lines + 1] = ("%s: %s%s\n"):format(
+        finding.file,
+        sort == "warnings" and "warning: " or "",
+        kf.policy.describe(finding)
+      )
     end
   end
-  return ("%sobjects: %d, policies: %d, violations: %d\n"):format(table.concat(lines), report.checked, #report.policies, #report.violations)
+  return ("%sobjects: %d, policies: %d, violations: %d\n"):format(
+    table.concat(lines),
+    report.checked,
+    #report.policies,
+    #report.violations
+  )
 end
 
 ---@type kflua.CommandScript

@@ -16,7 +16,9 @@ return {
   example = "kflua controller --print-manifests --driver-image IMAGE | kflua apply -f -\nkflua controller -n team",
   arguments = function(parser)
     parser:flag("--print-manifests", "Print CRDs, rights and a Deployment of --driver-image, and exit.")
-    parser:option("--init-image", "Of the init container in which a PyTorch worker waits.", "alpine:3.10"):argname("IMAGE")
+    parser
+      :option("--init-image", "Of the init container in which a PyTorch worker waits.", "alpine:3.10")
+      :argname("IMAGE")
     parser:option("--kind", "Only this kind."):argname("KIND"):count("*")
     parser:option("--metrics-bind-address", "Of /metrics and /healthz.", "127.0.0.1:8080"):argname("[IP]:PORT")
     parser:flag("--no-leader-elect", "Act without holding the Lease.")

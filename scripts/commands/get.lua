@@ -47,14 +47,21 @@ local function describe_job(job)
   }
   facts[#facts + 1] = job.message and { "Message:", job.message }
   facts[#facts + 1] = job.tensorboard and { "Tensorboard:", job.tensorboard }
-  local instances, events = { { "NAME", "STATUS", "AGE", "IS_CHIEF", "GPU(Requested)", "NODE" } }, { { "SOURCE", "TYPE", "AGE", "MESSAGE" } }
+  local instances, events =
+    { { "NAME", "STATUS", "AGE", "IS_CHIEF", "GPU(Requested)", "NODE" } }, { { "SOURCE", "TYPE", "AGE", "MESSAGE" } }
   for i, pod in ipairs(job.instances) do
-    instances[i + 1] = { pod.name, pod.status, kf.format.duration(kf.duration(pod.age)), pod.chief, pod.requestGPUs, pod.node or "N/A" }
+    instances[i + 1] =
+      { pod.name, pod.status, kf.format.duration(kf.duration(pod.age)), pod.chief, pod.requestGPUs, pod.node or "N/A" }
   end
   for i, event in ipairs(job.events or {}) do
-    events[i + 1] = { event.source, event.type, kf.format.duration(kf.time.now() - kf.time.parse(event.time)), event.message }
+    events[i + 1] =
+      { event.source, event.type, kf.format.duration(kf.time.now() - kf.time.parse(event.time)), event.message }
   end
-  return ("%s\nInstances:\n%s%s"):format(kf.format.table(facts), kf.format.table(instances), job.events and "\nEvents:\n" .. kf.format.table(events) or "")
+  return ("%s\nInstances:\n%s%s"):format(
+    kf.format.table(facts),
+    kf.format.table(instances),
+    job.events and "\nEvents:\n" .. kf.format.table(events) or ""
+  )
 end
 
 ---@type kflua.CommandScript

@@ -5,7 +5,13 @@ local kf = require "kflua"
 local function run_row(run)
   local now = kf.time.now()
   local ended = run.finished_at or run.driver and now or run.seen_at
-  return { run.id, run.state, run.script, kf.format.duration(now - run.created_at), kf.format.duration(ended - run.created_at) }
+  return {
+    run.id,
+    run.state,
+    run.script,
+    kf.format.duration(now - run.created_at),
+    kf.format.duration(ended - run.created_at),
+  }
 end
 
 ---@param job table
@@ -16,7 +22,15 @@ local function job_row(job)
     node = instance.chief and instance.nodeIP or node
   end
   local duration = kf.format.duration(kf.duration(job.duration))
-  return { job.name, job.status, job.trainer:upper(), duration, job.requestGPUs, is_active and job.allocatedGPUs or "N/A", node }
+  return {
+    job.name,
+    job.status,
+    job.trainer:upper(),
+    duration,
+    job.requestGPUs,
+    is_active and job.allocatedGPUs or "N/A",
+    node,
+  }
 end
 
 ---@param heading string[]
@@ -50,7 +64,8 @@ return {
     local jobs = kf.jobs.list { all_namespaces = everywhere, type = args.type }
     kf.show(table.move(jobs, 1, #jobs, #runs + 1, table.move(runs, 1, #runs, 1, kf.list())), function()
       local tables = {}
-      tables[#tables + 1] = not args.type and (runs[1] or not jobs[1]) and tabulate(RUNS, runs, run_row, everywhere) or nil
+      tables[#tables + 1] = not args.type and (runs[1] or not jobs[1]) and tabulate(RUNS, runs, run_row, everywhere)
+        or nil
       tables[#tables + 1] = (args.type or jobs[1]) and tabulate(JOBS, jobs, job_row, everywhere) or nil
       return table.concat(tables, "\n")
     end)

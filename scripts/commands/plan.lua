@@ -4,7 +4,9 @@ local kf = require "kflua"
 return {
   summary = "Show what `apply` would change.",
   example = "kflua plan -f job.yaml",
-  arguments = function(parser) parser:option("-f --filename", "Manifests, or - for standard input."):argname("FILE"):count("+") end,
+  arguments = function(parser)
+    parser:option("-f --filename", "Manifests, or - for standard input."):argname("FILE"):count("+")
+  end,
   run = function(args)
     local plans, texts = kf.list(), {}
     for _, path in ipairs(args.filename) do

@@ -45,7 +45,8 @@ return {
   arguments = function(parser)
     parser:require_command(false):command_target("trainer")
     parser:option("-f --filename", "A job and the objects that go with it, or - for standard input."):argname("FILE")
-    local parsers = { parser, parser:command("pytorchjob pytorch", "A PyTorchJob."), (parser:command("tfjob tf", "A TFJob.")) }
+    local parsers =
+      { parser, parser:command("pytorchjob pytorch", "A PyTorchJob."), (parser:command("tfjob tf", "A TFJob.")) }
     for i, each in ipairs(parsers) do
       if i > 1 then kf.training.describe_arena(each, KINDS[each._name]) end
       each:flag("--wait", "Wait until it has ended.")
@@ -56,7 +57,9 @@ return {
   run = function(args)
     local manifests = manifests_of(args)
     for _, manifest in ipairs(manifests) do
-      if manifest.kind == "Experiment" then return kf.katib.submit(manifests, { wait = args.wait or args.follow, alone = args.via == "jobs" }) end
+      if manifest.kind == "Experiment" then
+        return kf.katib.submit(manifests, { wait = args.wait or args.follow, alone = args.via == "jobs" })
+      end
     end
     if args.via ~= "jobs" then return submit(manifests, args) end
     kf.runs.name(manifests[1].metadata.name)

@@ -17,7 +17,10 @@ local function elastic_env(member, add)
   for i, setting in ipairs(policy.rdzvConf or {}) do
     settings[i] = ("%s=%s"):format(setting.key, setting.value)
   end
-  add("PET_RDZV_ENDPOINT", ("%s:%d"):format(policy.rdzvHost or member.job.metadata.name .. "-worker-0", policy.rdzvPort or worker.port))
+  add(
+    "PET_RDZV_ENDPOINT",
+    ("%s:%d"):format(policy.rdzvHost or member.job.metadata.name .. "-worker-0", policy.rdzvPort or worker.port)
+  )
   add("PET_RDZV_BACKEND", policy.rdzvBackend or "c10d")
   add("PET_NNODES", ("%d:%d"):format(least, policy.maxReplicas or least))
   add("PET_MAX_RESTARTS", policy.maxRestarts)

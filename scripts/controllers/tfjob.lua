@@ -8,7 +8,13 @@ local function addresses(member)
   for _, replicas in ipairs(member.replicas) do
     cluster[replicas.role] = kf.list()
     for index = 0, replicas.count - 1 do
-      local host = ("%s-%s-%d.%s.svc%s"):format(job.name, replicas.role, index, job.namespace, domain and "." .. domain or "")
+      local host = ("%s-%s-%d.%s.svc%s"):format(
+        job.name,
+        replicas.role,
+        index,
+        job.namespace,
+        domain and "." .. domain or ""
+      )
       cluster[replicas.role][index + 1] = host .. ":" .. replicas.port
     end
   end

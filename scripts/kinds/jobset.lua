@@ -8,7 +8,9 @@ return {
     local failed = kf.condition(set, "Failed")
     if failed then return { state = "Failed", message = failed.message } end
     if kf.condition(set, "Completed") then return { state = "Succeeded" } end
-    if kf.condition(set, "Suspended") then return { state = "Waiting", reason = "Queued", message = "it is suspended" } end
+    if kf.condition(set, "Suspended") then
+      return { state = "Waiting", reason = "Queued", message = "it is suspended" }
+    end
     for _, jobs in ipairs(kf.patch.get(set, "/status/replicatedJobsStatus") or {}) do
       if (jobs.ready or 0) > 0 then return { state = "Running" } end
     end

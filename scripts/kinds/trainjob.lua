@@ -11,7 +11,9 @@ return {
       return { state = "Failed", reason = reason, message = failed.message }
     end
     if kf.condition(job, "Complete") then return { state = "Succeeded" } end
-    if kf.condition(job, "Suspended") then return { state = "Waiting", reason = "Queued", message = "it is suspended" } end
+    if kf.condition(job, "Suspended") then
+      return { state = "Waiting", reason = "Queued", message = "it is suspended" }
+    end
     for _, jobs in ipairs(kf.patch.get(job, "/status/jobsStatus") or {}) do
       if (jobs.ready or 0) > 0 then return { state = "Running" } end
     end
@@ -20,6 +22,7 @@ return {
   pod_selector = function(job) return { ["jobset.sigs.k8s.io/jobset-name"] = job.metadata.name } end,
   is_lead = function(pod)
     local labels = pod.metadata.labels
-    return labels["jobset.sigs.k8s.io/replicatedjob-name"] == "node" and labels["batch.kubernetes.io/job-completion-index"] == "0"
+    return labels["jobset.sigs.k8s.io/replicatedjob-name"] == "node"
+      and labels["batch.kubernetes.io/job-completion-index"] == "0"
   end,
 }

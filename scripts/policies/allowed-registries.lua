@@ -21,7 +21,10 @@ return {
         is_allowed = is_allowed or in_full(image):sub(1, #prefix) == prefix
       end
       if image and not is_allowed then
-        ctx:deny(("%s is not from %s"):format(image, table.concat(ctx.settings.registries, " or ")), each.field .. ".image")
+        ctx:deny(
+          ("%s is not from %s"):format(image, table.concat(ctx.settings.registries, " or ")),
+          each.field .. ".image"
+        )
       end
     end
   end,

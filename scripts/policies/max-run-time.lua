@@ -15,7 +15,9 @@ local function holder_of(object, ctx)
   end
   if spec and object.kind == "CronJob" then return spec.jobTemplate.spec, "spec.jobTemplate.spec" end
   -- A Job's own deadline counts the time that it spends in a queue; its pods' does not.
-  if spec and object.kind == "Job" and not spec.activeDeadlineSeconds then return ctx.pods[1].spec, ctx.pods[1].field end
+  if spec and object.kind == "Job" and not spec.activeDeadlineSeconds then
+    return ctx.pods[1].spec, ctx.pods[1].field
+  end
   if object.kind == "Pod" or object.kind == "Job" or object.kind == "TrainJob" then return spec, "spec" end
 end
 

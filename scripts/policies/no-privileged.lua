@@ -10,7 +10,9 @@ return {
       allowed[name] = true
     end
     local function forbid(holder, name, field)
-      if holder and holder[name] and not allowed[name] then ctx:deny(name .. " is not allowed", field .. "." .. name) end
+      if holder and holder[name] and not allowed[name] then
+        ctx:deny(name .. " is not allowed", field .. "." .. name)
+      end
     end
     for _, pod in ipairs(ctx.pods) do
       for _, name in ipairs { "hostNetwork", "hostPID", "hostIPC" } do

@@ -10,10 +10,14 @@ return {
       local requests, limits = resources.requests or {}, resources.limits or {}
       for _, name in ipairs(ctx.settings.requests or { "cpu", "memory" }) do
         -- Kubernetes takes a limit for the request, where there is none.
-        if not (requests[name] or limits[name]) then ctx:deny(("a %s request is required"):format(name), each.field .. ".resources.requests") end
+        if not (requests[name] or limits[name]) then
+          ctx:deny(("a %s request is required"):format(name), each.field .. ".resources.requests")
+        end
       end
       for _, name in ipairs(ctx.settings.limits or { "memory" }) do
-        if not limits[name] then ctx:deny(("a %s limit is required"):format(name), each.field .. ".resources.limits") end
+        if not limits[name] then
+          ctx:deny(("a %s limit is required"):format(name), each.field .. ".resources.limits")
+        end
       end
     end
   end,

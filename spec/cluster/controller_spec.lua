@@ -11,7 +11,9 @@ local NOWHERE = { pool = "none" }
 cluster.describe("node", "kflua controller", function()
   local client, box, controller, metrics
 
-  local function start() controller, metrics = cluster.controller(box, "--kind", "PyTorchJob", "--kind", "TFJob") end
+  local function start()
+    controller, metrics = cluster.controller(box, "--kind", "PyTorchJob", "--kind", "TFJob")
+  end
 
   local function restart()
     controller:__close()
@@ -31,14 +33,23 @@ cluster.describe("node", "kflua controller", function()
     client:delete("namespace", client.namespace)
   end)
 
-  local function await(job, condition) return client:wait(job, job.metadata.name, { condition = condition, timeout = 180 }) end
+  local function await(job, condition)
+    return client:wait(job, job.metadata.name, { condition = condition, timeout = 180 })
+  end
 
   local function names_of(kind, job)
-    return tables.map(client:list(kind, { selector = "training.kubeflow.org/job-name=" .. job }), function(each) return not each.metadata.deletionTimestamp and each.metadata.name or nil end)
+    return tables.map(
+      client:list(kind, { selector = "training.kubeflow.org/job-name=" .. job }),
+      function(each) return not each.metadata.deletionTimestamp and each.metadata.name or nil end
+    )
   end
 
   it("counts restarts under ExitCode across its own restart, and fails at once for exit 1", function()
-    local function job(name, code) return client:create(job_of("TFJob", name, { Worker = { 1, "exit " .. code, "ExitCode" } }, { runPolicy = { backoffLimit = 3 } })) end
+    local function job(name, code)
+      return client:create(
+        job_of("TFJob", name, { Worker = { 1, "exit " .. code, "ExitCode" } }, { runPolicy = { backoffLimit = 3 } })
+      )
+    end
     local killed, wrong, pods = job("killed", 137), job("wrong", 1), {}
     local counter = kf.spawn(function()
       for event in client:watch("pods", { field_selector = "metadata.name=killed-worker-0" }) do
@@ -46,13 +57,20 @@ cluster.describe("node", "kflua controller", function()
       end
     end)
     assert.truthy(await(wrong, "Failed").status.completionTime)
-    client:wait(killed, "killed", { test = function(live) return tables.dig(live.metadata, "annotations", "kflua/restarts") end })
+    client:wait(
+      killed,
+      "killed",
+      { test = function(live) return tables.dig(live.metadata, "annotations", "kflua/restarts") end }
+    )
     restart()
     expect.contains(kf.condition(await(killed, "Failed"), "Failed").message, "backoff limit of 3")
     counter:cancel()
     assert.equal(4, #core.keys(pods))
     local text = kf.http.request({ url = metrics }).body
-    expect.contains(text, ('training_operator_jobs_failed_total{framework="tensorflow",job_namespace="%s"} 1\n'):format(client.namespace))
+    expect.contains(
+      text,
+      ('training_operator_jobs_failed_total{framework="tensorflow",job_namespace="%s"} 1\n'):format(client.namespace)
+    )
     expect.lacks(text, "created_total")
   end)
 
@@ -77,7 +95,10 @@ cluster.describe("node", "kflua controller", function()
     await(none, "Failed")
     await(running, "Failed")
     client:wait("service", "running-worker-0", { deleted = true, timeout = 60 })
-    assert.same({ { "running-chief-0" }, { "none-chief-0", "none-worker-0" } }, { names_of("pods", "running"), names_of("pods", "none") })
+    assert.same(
+      { { "running-chief-0" }, { "none-chief-0", "none-worker-0" } },
+      { names_of("pods", "running"), names_of("pods", "none") }
+    )
     assert.equal("last words\n", box:ok({ "logs", "none", "-T", "tf" }).stdout)
     expect.contains(box:ok({ "get", "none", "-e" }).stdout, "Created pod: none-chief-0")
   end)
@@ -87,10 +108,26 @@ cluster.describe("node", "kflua controller", function()
     second:await("waiting to take over")
     local bad = client:create(job_of("PyTorchJob", "bad", { Master = { 2 } }))
     assert.equal("InvalidPyTorchJobSpec", kf.condition(await(bad, "Failed"), "Failed").reason)
-    shell.eventually("the event", function() return client:list("events", { field_selector = "type=Warning,involvedObject.name=bad" })[1] end)
+    shell.eventually(
+      "the event",
+      function() return client:list("events", { field_selector = "type=Warning,involvedObject.name=bad" })[1] end
+    )
     controller:signal("TERM")
     second:await("reconciling")
-    local result = box:ok { "submit", "pytorchjob", "--name", "good", "--workers", "2", "--image-pull-policy", "Never", "--env", 'B={"k": "v=1"}', "--follow", 'echo "$RANK $B"' }
+    local result = box:ok {
+      "submit",
+      "pytorchjob",
+      "--name",
+      "good",
+      "--workers",
+      "2",
+      "--image-pull-policy",
+      "Never",
+      "--env",
+      'B={"k": "v=1"}',
+      "--follow",
+      'echo "$RANK $B"',
+    }
     expect.contains(result.stderr, '0 {"k": "v=1"}\n')
     expect.contains(box:ok({ "list" }).stdout, "good  SUCCEEDED  PYTORCHJOB")
     box:ok { "delete", "good" }
@@ -98,10 +135,16 @@ cluster.describe("node", "kflua controller", function()
   end)
 
   it("takes each of upstream's examples, and what Arena's flags build passes strict validation", function()
-    cluster.install_upstream("kubeflow.org_xgboostjobs", "kubeflow.org_jaxjobs", "kubeflow.org_paddlejobs", "kubeflow.org_mpijobs")
+    cluster.install_upstream(
+      "kubeflow.org_xgboostjobs",
+      "kubeflow.org_jaxjobs",
+      "kubeflow.org_paddlejobs",
+      "kubeflow.org_mpijobs"
+    )
     local folder, count = shell.data("training-examples"), 0
     for _, file in ipairs(core.fs.list(folder)) do
-      local text = file:find("%.yaml$") and core.fs.read(folder .. "/" .. file):gsub("namespace: kubeflow", "namespace: " .. client.namespace)
+      local text = file:find("%.yaml$")
+        and core.fs.read(folder .. "/" .. file):gsub("namespace: kubeflow", "namespace: " .. client.namespace)
       local job = text and box:json { "submit", "-f", "-", stdin = text }
       local replicas = job and (job.spec.pytorchReplicaSpecs or job.spec.tfReplicaSpecs)
       for type, spec in pairs(replicas or {}) do
@@ -129,7 +172,10 @@ cluster.describe("node", "kflua controller", function()
 
     local common = "--dry-run --name s --workers 2 --gpus 1 --rdma --gang --queue --hostNetwork --tensorboard --retry 2 --toleration all -d a:/a "
       .. "--data-dir /b --sync-mode rsync --sync-source h::c --running-timeout 1h --ttl-after-finished 1h --device a/b=1 --selector a=b true"
-    for _, own in ipairs { "pytorchjob --cpu 1 --nproc-per-node 2", "tfjob --ps 1 --chief --evaluator --ps-affinity-policy spread --success-policy AllWorkers --starting-timeout 1m" } do
+    for _, own in ipairs {
+      "pytorchjob --cpu 1 --nproc-per-node 2",
+      "tfjob --ps 1 --chief --evaluator --ps-affinity-policy spread --success-policy AllWorkers --starting-timeout 1m",
+    } do
       local words = { "submit" }
       for word in (own .. " " .. common):gmatch("%S+") do
         words[#words + 1] = word

@@ -30,7 +30,8 @@ cluster.describe("node", "on a real node", function()
       local reasons = {}
       kf.on("step.retrying", function(event) reasons[#reasons + 1] = event.reason end)
       local command = { "python3", "-c", "data = bytearray(b'x') * (100 << 20)" }
-      local result = kf.job({ name = "hungry", image = cluster.PYTHON, memory = { "48Mi", "256Mi" }, command = command }):wait()
+      local result =
+        kf.job({ name = "hungry", image = cluster.PYTHON, memory = { "48Mi", "256Mi" }, command = command }):wait()
       assert.same({ 2, { "OOMKilled" } }, { result.attempts, reasons })
     end)
   end)
@@ -54,7 +55,10 @@ cluster.describe("node", "on a real node", function()
       local queued = kf.job { name = "queued", cpu = "10m", command = "true" }
       expect.contains(await_reason(queued, "Quota").message, "exceeded quota: small")
       holder:cancel()
-      for _, step in ipairs { kf.job { name = "job", cpu = "11m", command = "true" }, kf.array { name = "items", size = 2, cpu = "11m", command = "true" } } do
+      for _, step in ipairs {
+        kf.job { name = "job", cpu = "11m", command = "true" },
+        kf.array { name = "items", size = 2, cpu = "11m", command = "true" },
+      } do
         assert.equal("ConfigError", step:settle().reason)
         expect.contains(step:settle().message, "more than the whole quota")
       end
@@ -72,7 +76,11 @@ cluster.describe("node", "on a real node", function()
         { job("no pull", { image = "127.0.0.1:1/nope:1" }), "ImagePull", "nope:1" },
         { job("no secret", { secrets = { TOKEN = "absent/key" } }), "ConfigError", 'secret "absent" not found' },
         { job("no secret volume", { pod = missing }), "ConfigError", 'secret "nowhere" not found' },
-        { job("no claim", { volumes = { ["/data"] = "absent" } }), "ConfigError", 'persistentvolumeclaim "absent" not found' },
+        {
+          job("no claim", { volumes = { ["/data"] = "absent" } }),
+          "ConfigError",
+          'persistentvolumeclaim "absent" not found',
+        },
         { job("no account", { service_account = "absent" }), "ConfigError", 'serviceaccount "absent" not found' },
         { job("no gpu", { gpus = 64, start_timeout = 15 }), "StartTimeout", "Insufficient nvidia.com/gpu" },
       }
@@ -104,7 +112,10 @@ cluster.describe("node", "on a real node", function()
     driver:await("long | begun")
     driver:signal("TERM")
     expect.exit(driver:wait(), 130, "its jobs are still running")
-    assert.same({ "Detached", "Running" }, { box:json({ "get", "away" }).state, box:json({ "get", "away" }).steps[1].state })
+    assert.same(
+      { "Detached", "Running" },
+      { box:json({ "get", "away" }).state, box:json({ "get", "away" }).steps[1].state }
+    )
 
     cluster.evict(client:list("pods")[1])
     shell.eventually("the second pod", function() return core.fs.read(folder .. "/away/starts") == "\n\n" end)

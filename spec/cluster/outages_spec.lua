@@ -7,7 +7,15 @@ local shell = require "spec.support.shell"
 
 cluster.describe("node", "a pipeline", function()
   it("rides out each fault by itself", function()
-    local faults = { { freeze = 0.03 }, { cut = 0.2 }, { ["lost answer"] = 0.7 }, { throttle = 0.08 }, { gone = 0.4 }, { ["stale page"] = 0.3 }, { unauthorized = 0 } }
+    local faults = {
+      { freeze = 0.03 },
+      { cut = 0.2 },
+      { ["lost answer"] = 0.7 },
+      { throttle = 0.08 },
+      { gone = 0.4 },
+      { ["stale page"] = 0.3 },
+      { unauthorized = 0 },
+    }
     kf.map(faults, function(fault) proxy.ride_out(fault, 1) end)
   end)
 end)
@@ -15,12 +23,18 @@ end)
 cluster.describe("own", "the client", function()
   local box, admin
 
-  before_each(function() box, admin = shell.sandbox(), cluster.namespace() end)
+  before_each(function()
+    box, admin = shell.sandbox(), cluster.namespace()
+  end)
   after_each(function() admin:delete("namespace", admin.namespace) end)
 
-  local function through(front, user) return kf.client { kubeconfig = proxy.kubeconfig(box, { server = front.url }, user), namespace = admin.namespace } end
+  local function through(front, user)
+    return kf.client { kubeconfig = proxy.kubeconfig(box, { server = front.url }, user), namespace = admin.namespace }
+  end
 
-  local function create(name) admin:create { apiVersion = "v1", kind = "ConfigMap", metadata = { name = name, labels = { seen = "" } } } end
+  local function create(name)
+    admin:create { apiVersion = "v1", kind = "ConfigMap", metadata = { name = name, labels = { seen = "" } } }
+  end
 
   it("reports what it missed while its watch was down, once", function()
     local front <close> = proxy.start()
@@ -49,7 +63,15 @@ cluster.describe("own", "the client", function()
     local front <close> = proxy.start()
     front.set { ["hang up"] = 1 }
     local client = through(front)
-    expect.raises("Timeout", "timed out", client.wait, client, "cm", "never", { appear = true, test = next, timeout = 5 })
+    expect.raises(
+      "Timeout",
+      "timed out",
+      client.wait,
+      client,
+      "cm",
+      "never",
+      { appear = true, test = next, timeout = 5 }
+    )
     local attempts = front.counts().watch
     assert(attempts >= 2 and attempts <= 7, attempts)
   end)
@@ -69,7 +91,8 @@ cluster.describe("own", "the client", function()
     local front <close>, elsewhere = proxy.start(), server()
     front.set { redirect = 1, location = elsewhere.url }
     box:script(("print(pcall(kf.client().list, kf.client(), 'cm')) kf.http.request { url = %q }"):format(elsewhere.url))
-    local result = box:ok { "-v", "--kubeconfig", proxy.kubeconfig(box, { server = front.url }, { token = "hunter2" }), "p.lua" }
+    local result =
+      box:ok { "-v", "--kubeconfig", proxy.kubeconfig(box, { server = front.url }, { token = "hunter2" }), "p.lua" }
     elsewhere.close()
     expect.contains(result.stdout, "HTTP 307")
     assert.equal(1, #elsewhere.requests)
@@ -77,7 +100,9 @@ cluster.describe("own", "the client", function()
   end)
 
   it("shows a server's warning once", function()
-    box = cluster.sandbox(admin):script 'for i = 1, 2 do kf.client():create { apiVersion = "v1", kind = "ConfigMap", metadata = { name = "w" .. i }, odd = 1 } end'
+    box = cluster
+      .sandbox(admin)
+      :script 'for i = 1, 2 do kf.client():create { apiVersion = "v1", kind = "ConfigMap", metadata = { name = "w" .. i }, odd = 1 } end'
     assert.equal('warning: unknown field "odd"\n', box:ok({ "p.lua" }).stderr)
   end)
 end)

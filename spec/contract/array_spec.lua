@@ -36,12 +36,23 @@ backends("node", "kf.array", function(world)
   it("needs 8 of 10 for 80%, and stops as soon as it cannot have them", function()
     kf.run(world.options, function()
       local function array(name, failures, width)
-        return kf.array { name = name, size = 10, min_success = "80%", parallelism = width, command = "echo why; test {{index}} -ge " .. failures }
+        return kf.array {
+          name = name,
+          size = 10,
+          min_success = "80%",
+          parallelism = width,
+          command = "echo why; test {{index}} -ge " .. failures,
+        }
       end
       local enough, short = array("enough", 2, 10), array("short", 3, 1)
       local result = enough:wait()
       assert.same({ 8, 2, "Failed" }, { result.succeeded, result.failed, result.items[1].state })
-      local err = expect.raises("Failed", "3 of 10 items failed, and 8 must succeed\n[0-2]: exit code 1\nIts last lines:\n  why", short.wait, short)
+      local err = expect.raises(
+        "Failed",
+        "3 of 10 items failed, and 8 must succeed\n[0-2]: exit code 1\nIts last lines:\n  why",
+        short.wait,
+        short
+      )
       assert.equal("Cancelled", err.result.items[4].state)
       assert.equal(5, #pods())
     end)
@@ -51,7 +62,10 @@ backends("node", "kf.array", function(world)
     kf.run(world.options, function()
       local script = "echo >>{{workspace}}/{{item.file}}; test $(wc -l <{{workspace}}/{{item.file}}) -ge {{item.needs}}"
       local items = { { file = "a", needs = 1 }, { file = "b", needs = 12 }, { file = "c", needs = 1 } }
-      assert.same({ 1, 12, 1 }, field("attempts", kf.array({ name = "flaky", items = items, retries = 11, command = script }):wait().items))
+      assert.same(
+        { 1, 12, 1 },
+        field("attempts", kf.array({ name = "flaky", items = items, retries = 11, command = script }):wait().items)
+      )
       assert.same({ 1, 12 }, { #world.read(kf.run_id(), "a"), #world.read(kf.run_id(), "b") })
     end)
   end)

@@ -40,7 +40,15 @@ backends("api", "the client", function(world)
     assert.equal(first.metadata.resourceVersion, client:update(first).metadata.resourceVersion)
     assert.same({ b = "2" }, client:patch("cm", "two", { data = { a = kf.null, b = "2" } }).data)
     expect.raises("Conflict", "modified", client.update, client, first)
-    expect.raises("Conflict", "modified", client.patch, client, "cm", "two", { metadata = first.metadata, data = { c = "3" } })
+    expect.raises(
+      "Conflict",
+      "modified",
+      client.patch,
+      client,
+      "cm",
+      "two",
+      { metadata = first.metadata, data = { c = "3" } }
+    )
     assert.same({ c = "2" }, client:patch("cm", "two", { { op = "move", from = "/data/b", path = "/data/c" } }).data)
     expect.raises("Invalid", "", client.patch, client, "cm", "two", { { op = "test", path = "/data/c", value = "no" } })
     assert.same({ c = "2", d = "4" }, client:apply(config_map("two", { d = "4" })).data)
@@ -52,7 +60,10 @@ backends("api", "the client", function(world)
     for i = 1, 7 do
       client:create(config_map("page-" .. i, nil, { page = "yes", odd = i % 2 == 1 and "yes" or nil, n = tostring(i) }))
     end
-    assert.same({ "page-1", "page-3", "page-5", "page-7" }, names(client:list("cm", { selector = { odd = "yes" }, page_size = 3 })))
+    assert.same(
+      { "page-1", "page-3", "page-5", "page-7" },
+      names(client:list("cm", { selector = { odd = "yes" }, page_size = 3 }))
+    )
     assert.same({ "page-2" }, names(client:list("cm", { selector = "page,!odd,n in (1, 2, 4),n!=4" })))
     assert.same({ "page-6" }, names(client:list("cm", { field_selector = "metadata.name=page-6" })))
     local kinds = {}
@@ -110,14 +121,23 @@ backends("api", "the client", function(world)
     expect.raises("NotFound", "does not exist", client.wait, client, "cm", "absent", { condition = "Ready" })
     assert.is_nil(client:wait("cm", "absent", { deleted = true }))
     client:create(config_map("doomed"))
-    expect.raises("Timeout", "ConfigMap doomed to be Ready", client.wait, client, "cm", "doomed", { condition = "Ready", timeout = 0.05 })
+    expect.raises(
+      "Timeout",
+      "ConfigMap doomed to be Ready",
+      client.wait,
+      client,
+      "cm",
+      "doomed",
+      { condition = "Ready", timeout = 0.05 }
+    )
     local function delete() return client:exists("cm", "doomed") and not client:delete("cm", "doomed") end
     expect.raises("NotFound", "was deleted", client.wait, client, "cm", "doomed", { test = delete })
   end)
 
   it("deletes what an object owns", function()
     local owner, owned = client:create(config_map("owner")), config_map("owned")
-    owned.metadata.ownerReferences = { { apiVersion = "v1", kind = "ConfigMap", name = "owner", uid = owner.metadata.uid } }
+    owned.metadata.ownerReferences =
+      { { apiVersion = "v1", kind = "ConfigMap", name = "owner", uid = owner.metadata.uid } }
     client:create(owned)
     client:delete("cm", "owner")
     client:wait("cm", "owned", { deleted = true, timeout = 120 })
@@ -130,7 +150,8 @@ backends("api", "the client", function(world)
       client:apply(config_map("large", { a = core.random_hex(1):rep(450000) .. i }))
     end
     expect.raises("Expired", "too old", function()
-      local stream <close> = backend:watch { resource = pods, namespace = client.namespace, query = { resourceVersion = "1" } }
+      local stream <close> =
+        backend:watch { resource = pods, namespace = client.namespace, query = { resourceVersion = "1" } }
       stream:next()
     end)
   end)
@@ -138,14 +159,24 @@ end)
 
 backends("node", "Jobs", function(world)
   local function job(name, script, spec)
-    local container = { name = "c", image = "localhost/busybox:1", command = { "sh", "-c", script }, args = {}, resources = {} }
+    local container =
+      { name = "c", image = "localhost/busybox:1", command = { "sh", "-c", script }, args = {}, resources = {} }
     local template = { metadata = { labels = {} }, spec = { restartPolicy = "Never", containers = { container } } }
-    return world.client:create { apiVersion = "batch/v1", kind = "Job", metadata = { name = name }, spec = tables.merge(spec, { template = template }) }
+    return world.client:create {
+      apiVersion = "batch/v1",
+      kind = "Job",
+      metadata = { name = name },
+      spec = tables.merge(spec, { template = template }),
+    }
   end
 
   it("run their indexes, whose logs can be followed", function()
     local client = world.client
-    job("indexed", "echo first; echo index $JOB_COMPLETION_INDEX", { completions = 2, parallelism = 2, completionMode = "Indexed" })
+    job(
+      "indexed",
+      "echo first; echo index $JOB_COMPLETION_INDEX",
+      { completions = 2, parallelism = 2, completionMode = "Indexed" }
+    )
     assert.equal(2, client:wait("jobs.batch", "indexed", { condition = "Complete", timeout = 120 }).status.succeeded)
     local pod, lines = client:list("pods", { selector = "job-name=indexed" })[2].metadata.name, {}
     for line in client:logs(pod, { follow = true }) do
@@ -157,6 +188,14 @@ backends("node", "Jobs", function(world)
 
   it("fail a wait at once when they fail", function()
     job("failing", "exit 1", { backoffLimit = 0 })
-    expect.raises("Failed", "has failed, and will never be Complete (BackoffLimitExceeded", world.client.wait, world.client, "job", "failing", { condition = "Complete" })
+    expect.raises(
+      "Failed",
+      "has failed, and will never be Complete (BackoffLimitExceeded",
+      world.client.wait,
+      world.client,
+      "job",
+      "failing",
+      { condition = "Complete" }
+    )
   end)
 end)

@@ -27,7 +27,10 @@ backends("node", "the commands", function(world)
   end
 
   local function unfinished_jobs(id)
-    return tables.map(world.client:list("jobs", { selector = "kflua/step=second,kflua/run=" .. id }), function(job) return job.metadata.name end)
+    return tables.map(
+      world.client:list("jobs", { selector = "kflua/step=second,kflua/run=" .. id }),
+      function(job) return job.metadata.name end
+    )
   end
 
   it("show a live run, follow a step that has not begun, and refuse a second driver", function()
@@ -36,8 +39,15 @@ backends("node", "the commands", function(world)
     local follower <close> = box:start { "logs", "-f", "live", "second" }
     local whole <close> = box:start { "logs", "-f", "live" }
     whole:await("first | one")
-    expect.exit(box:run { "--run-id", "live", "p.lua" }, 1, ("run live is being driven by pid %d on %s"):format(driver.pid, core.system.hostname()))
-    shell.eventually("the record", function() return tables.dig(box:json { "get", "live" }, "steps", 1, "state") == "Running" end)
+    expect.exit(
+      box:run { "--run-id", "live", "p.lua" },
+      1,
+      ("run live is being driven by pid %d on %s"):format(driver.pid, core.system.hostname())
+    )
+    shell.eventually(
+      "the record",
+      function() return tables.dig(box:json { "get", "live" }, "steps", 1, "state") == "Running" end
+    )
     assert.matches("live +Running +p.lua", box:ok({ "list" }).stdout)
     touch("live", "go")
     follower:await("three")
@@ -50,9 +60,14 @@ backends("node", "the commands", function(world)
 
     box:ok { "delete", "live" }
     expect.exit(box:run { "get", "live" }, 1, "live")
-    shell.eventually("its objects to go", function()
-      return #world.client:list("pods", { selector = "kflua/run=live" }) + #world.client:list("cm", { selector = "kflua/run=live" }) == 0
-    end)
+    shell.eventually(
+      "its objects to go",
+      function()
+        return #world.client:list("pods", { selector = "kflua/run=live" })
+            + #world.client:list("cm", { selector = "kflua/run=live" })
+          == 0
+      end
+    )
   end)
 
   it("cancel a live run through its driver", function()
@@ -94,7 +109,11 @@ backends("node", "the commands", function(world)
     sleeper:signal("STOP")
     local header = world.client:get("cm", "kflua-sleepy")
     -- As if it were on another machine, whose processes cannot be seen from here.
-    world.client:patch("cm", "kflua-sleepy", { data = { holder = header.data.holder:gsub('"space":"', '"space":"elsewhere') } })
+    world.client:patch(
+      "cm",
+      "kflua-sleepy",
+      { data = { holder = header.data.holder:gsub('"space":"', '"space":"elsewhere') } }
+    )
     local heir <close> = box:start { "--run-id", "sleepy", "p.lua" }
     heir:await("resuming run sleepy")
     sleeper:signal("CONT")

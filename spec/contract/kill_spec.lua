@@ -28,12 +28,18 @@ backends("node", "a run that is killed again and again", function(world)
     end
     for _, pod in ipairs(world.client:list("pods", { selector = "kflua/run=" .. id })) do
       local labels = pod.metadata.labels
-      if pod.status.phase == "Succeeded" then note(labels["kflua/step"], labels["kflua/index"], labels["kflua/attempt"]) end
+      if pod.status.phase == "Succeeded" then
+        note(labels["kflua/step"], labels["kflua/index"], labels["kflua/attempt"])
+      end
     end
     for _, segment in ipairs(world.client:list("cm", { selector = "kflua/record=segment,kflua/run=" .. id })) do
-      for line in table.concat(tables.map(core.keys(segment.data), function(key) return segment.data[key] end)):gmatch("[^\n]+") do
+      for line in
+        table.concat(tables.map(core.keys(segment.data), function(key) return segment.data[key] end)):gmatch("[^\n]+")
+      do
         local entry = kf.json.decode(line)
-        if entry.type == "attempt" and entry.result.state == "Succeeded" then note(entry.step, entry.index, entry.number) end
+        if entry.type == "attempt" and entry.result.state == "Succeeded" then
+          note(entry.step, entry.index, entry.number)
+        end
       end
     end
   end
@@ -56,18 +62,25 @@ backends("node", "a run that is killed again and again", function(world)
 
     local seen = {}
     for unit, attempt in world.read(id, "log"):gmatch("(%S+) (%d+)") do
-      assert(tonumber(attempt) <= stored[unit], ("seed %d: %s ran again after attempt %d had succeeded"):format(seed, unit, stored[unit]))
+      assert(
+        tonumber(attempt) <= stored[unit],
+        ("seed %d: %s ran again after attempt %d had succeeded"):format(seed, unit, stored[unit])
+      )
       assert(not seen[unit .. " " .. attempt], ("seed %d: attempt %s of %s ran twice"):format(seed, attempt, unit))
       seen[unit .. " " .. attempt] = true
     end
     for _, pod in ipairs(world.client:list("pods", { selector = "kflua/run=" .. id })) do
-      local is_kept = pod.metadata.deletionTimestamp or pod.status.phase == (pod.metadata.labels["kflua/index"] and "Failed" or "Succeeded")
+      local is_kept = pod.metadata.deletionTimestamp
+        or pod.status.phase == (pod.metadata.labels["kflua/index"] and "Failed" or "Succeeded")
       assert(is_kept, ("seed %d: the pod %s is left, %s"):format(seed, pod.metadata.name, pod.status.phase))
     end
     assert.equal(4, #world.client:list("jobs", { selector = "kflua/run=" .. id }))
     box:ok { "delete", id }
     require("spec.support.shell").eventually("every object to go with the run", function()
-      return #tables.map({ "pods", "jobs", "cm" }, function(kind) return world.client:list(kind, { selector = "kflua/run=" .. id })[1] end) == 0
+      return #tables.map(
+        { "pods", "jobs", "cm" },
+        function(kind) return world.client:list(kind, { selector = "kflua/run=" .. id })[1] end
+      ) == 0
     end)
     return kills
   end

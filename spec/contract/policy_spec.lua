@@ -9,26 +9,45 @@ local shell = require "spec.support.shell"
 local tables = require "kflua.base.tables"
 
 local function job(name, script, changes)
-  local container = { name = "main", image = cluster.BUSYBOX, command = { "sh", "-c", script }, resources = { requests = { cpu = 0.01 } } }
-  local spec = { backoffLimit = 0, template = { spec = { restartPolicy = "Never", terminationGracePeriodSeconds = 0, containers = { container } } } }
-  return kf.patch.merge({ apiVersion = "batch/v1", kind = "Job", metadata = { name = name }, spec = spec }, changes or core.object())
+  local container = {
+    name = "main",
+    image = cluster.BUSYBOX,
+    command = { "sh", "-c", script },
+    resources = { requests = { cpu = 0.01 } },
+  }
+  local spec = {
+    backoffLimit = 0,
+    template = { spec = { restartPolicy = "Never", terminationGracePeriodSeconds = 0, containers = { container } } },
+  }
+  return kf.patch.merge(
+    { apiVersion = "batch/v1", kind = "Job", metadata = { name = name }, spec = spec },
+    changes or core.object()
+  )
 end
 
 backends("node", "governing", function(world)
   it("policies judge every write by what it would produce, and never a delete", function()
-    local box = world.sandbox { ["no-b.lua"] = "return { validate = function(o, ctx) if (o.data or {}).b then ctx:deny('no b', 'data.b') end end }" }
+    local box = world.sandbox {
+      ["no-b.lua"] = "return { validate = function(o, ctx) if (o.data or {}).b then ctx:deny('no b', 'data.b') end end }",
+    }
     box:script [[local client, map = kf.client(), { apiVersion = "v1", kind = "ConfigMap", metadata = { name = "judged" }, data = { a = "1" } }
       local bad = kf.patch.merge(map, { data = { b = "1" } })
       local function try(method, ...) io.write(select(2, pcall(client[method], client, ...)).kind, " ") end
       try("create", bad) try("create", map) try("update", bad) try("apply", bad) try("patch", "cm", "judged", { data = { b = "1" } })
       try("patch", "cm", "judged", { { op = "move", from = "/data/a", path = "/data/b" } }) try("patch", "cm", "judged", { data = { c = "1" } })
       client:delete("cm", "judged")]]
-    assert.equal("Denied ConfigMap Denied Denied Denied Denied ConfigMap ", box:ok({ "--policy", "no-b.lua", "p.lua" }).stdout)
+    assert.equal(
+      "Denied ConfigMap Denied Denied Denied Denied ConfigMap ",
+      box:ok({ "--policy", "no-b.lua", "p.lua" }).stdout
+    )
   end)
 
   it("a denied step lists every violation, and creates nothing", function()
-    local box = world.sandbox { ["kflua.yaml"] = "policies: { no-latest-tag: true, required-labels: { labels: [team] } }" }
-    local result = box:script('kf.pytorch { name = "t", image = "a", files = { "p.lua" }, command = "true" }'):run { "--run-id", "denied", "p.lua" }
+    local box =
+      world.sandbox { ["kflua.yaml"] = "policies: { no-latest-tag: true, required-labels: { labels: [team] } }" }
+    local result = box
+      :script('kf.pytorch { name = "t", image = "a", files = { "p.lua" }, command = "true" }')
+      :run { "--run-id", "denied", "p.lua" }
     expect.exit(result, 3, "metadata.labels: the label team is required [required-labels]")
     expect.exit(result, 3, "containers[0].image: a needs a tag other than latest [no-latest-tag]")
     for _, kind in ipairs { "services", "jobs", "configmaps" } do
@@ -41,12 +60,23 @@ backends("node", "governing", function(world)
     local foreign = world.client:create(job("foreign", "true"))
     box:ok { "--run-id", "done", "p.lua" }
     kf.run(world.options, function() kf.jobs.wait(foreign, { client = world.client }) end)
-    local live <close> = box:start { "--run-id", "live", "p.lua", "--c", "trap exit TERM; echo begun; sleep 600 & wait" }
+    local live <close> =
+      box:start { "--run-id", "live", "p.lua", "--c", "trap exit TERM; echo begun; sleep 600 & wait" }
     live:await("a | begun")
-    assert.same({ "done", 1 }, { box:json({ "prune", "--since", "0s" })[1].name, #box:json { "cleanup", "--older-than", "0s" } })
+    assert.same(
+      { "done", 1 },
+      { box:json({ "prune", "--since", "0s" })[1].name, #box:json { "cleanup", "--older-than", "0s" } }
+    )
     assert.is_true(world.client:exists("cm", "kflua-done"))
     box:ok { "cleanup", "--older-than", "0s", "--yes" }
-    assert.same({ false, true, true }, { world.client:exists("cm", "kflua-done"), world.client:exists("cm", "kflua-live"), world.client:exists("job", "foreign") })
+    assert.same(
+      { false, true, true },
+      {
+        world.client:exists("cm", "kflua-done"),
+        world.client:exists("cm", "kflua-live"),
+        world.client:exists("job", "foreign"),
+      }
+    )
     box:ok { "cleanup", "--older-than", "0s", "--yes", "-l", "!kflua/run" }
     assert.is_false(world.client:exists("job", "foreign"))
     box:ok { "delete", "live" }
@@ -55,15 +85,20 @@ backends("node", "governing", function(world)
   it("apply twice writes once, and leaves what others own", function()
     local box = world.sandbox()
     local function apply(object, ...) return box:run { "apply", "-f", "-", stdin = kf.json.encode(object), ... } end
-    local wanted = job("applied", "true", { metadata = { labels = { ["a/b"] = "1", old = "1" }, annotations = { note = "~" } } })
+    local wanted =
+      job("applied", "true", { metadata = { labels = { ["a/b"] = "1", old = "1" }, annotations = { note = "~" } } })
     expect.contains(apply(wanted).stdout, "applied created")
-    local version = world.client:patch("job", "applied", { metadata = { labels = { theirs = "1" } } }).metadata.resourceVersion
+    local version =
+      world.client:patch("job", "applied", { metadata = { labels = { theirs = "1" } } }).metadata.resourceVersion
     expect.contains(apply(wanted).stdout, "applied unchanged")
     assert.equal(version, world.client:get("job", "applied").metadata.resourceVersion)
 
     wanted.metadata.labels = { ["a/b"] = "2" }
     local plan = box:ok({ "plan", "-f", "-", stdin = kf.json.encode(wanted) }).stdout
-    expect.contains(plan, 'will be updated\n  - metadata.labels.a/b: "1"\n  + metadata.labels.a/b: "2"\n  - metadata.labels.old: "1"\n')
+    expect.contains(
+      plan,
+      'will be updated\n  - metadata.labels.a/b: "1"\n  + metadata.labels.a/b: "2"\n  - metadata.labels.old: "1"\n'
+    )
     expect.exit(apply(wanted), 0)
     local live = world.client:get("job", "applied")
     assert.same({ "2", "1" }, { live.metadata.labels["a/b"], live.metadata.labels.theirs, live.metadata.labels.old })
@@ -115,13 +150,24 @@ cluster.describe("node", "on a cluster", function()
 
   it("apply makes no second write where the server rewrites and defaults, and hides a Secret", function()
     local client = cluster.namespace()
-    local template = kf.patch.merge(job("", "true").spec.template, { metadata = { labels = { a = "b" } }, spec = { restartPolicy = kf.null } })
+    local template = kf.patch.merge(
+      job("", "true").spec.template,
+      { metadata = { labels = { a = "b" } }, spec = { restartPolicy = kf.null } }
+    )
     local container = template.spec.containers[1]
-    container.resources, container.env = { limits = { cpu = 0.5, memory = "1.5Gi" } }, { { name = "A", value = "1" }, { name = "B", value = "" } }
-    local deployment = { apiVersion = "apps/v1", kind = "Deployment", metadata = { name = "d" }, spec = { replicas = 0, selector = { matchLabels = { a = "b" } }, template = template } }
+    container.resources, container.env =
+      { limits = { cpu = 0.5, memory = "1.5Gi" } }, { { name = "A", value = "1" }, { name = "B", value = "" } }
+    local deployment = {
+      apiVersion = "apps/v1",
+      kind = "Deployment",
+      metadata = { name = "d" },
+      spec = { replicas = 0, selector = { matchLabels = { a = "b" } }, template = template },
+    }
     local secret = { apiVersion = "v1", kind = "Secret", metadata = { name = "s" }, stringData = { key = "hunter2" } }
     local box = cluster.sandbox(client)
-    local function run(command) return box:ok { "-v", command, "-f", "-", stdin = kf.format.manifests { deployment, secret } } end
+    local function run(command)
+      return box:ok { "-v", command, "-f", "-", stdin = kf.format.manifests { deployment, secret } }
+    end
     run("apply")
     expect.lacks(run("apply").stderr, "PATCH")
     container.env, secret.stringData.key = { { name = "B", value = "2" } }, "hunter3"
@@ -134,7 +180,9 @@ cluster.describe("node", "on a cluster", function()
 
   it("one failed delete does not stop cleanup, and shows in its status", function()
     local client = cluster.namespace()
-    local function finished(id) return require("kflua.run.header").new(id, "p.lua", { state = "Succeeded", finished = kf.time.format(0) }) end
+    local function finished(id)
+      return require("kflua.run.header").new(id, "p.lua", { state = "Succeeded", finished = kf.time.format(0) })
+    end
     local actions = kf.run({ kubeconfig = cluster.kubeconfig, namespace = client.namespace }, function()
       client:create(finished("a"))
       client:create(finished("b"))
@@ -152,10 +200,16 @@ end)
 
 describe("kflua cleanup", function()
   it("needs --local to clean the local backend, where it also takes stray folders", function()
-    local box = shell.sandbox { ["kflua.yaml"] = "cleanup: { local-files: { age: 0 } }", [".state/workspaces/default/gone/data"] = "x" }
+    local box = shell.sandbox {
+      ["kflua.yaml"] = "cleanup: { local-files: { age: 0 } }",
+      [".state/workspaces/default/gone/data"] = "x",
+    }
     expect.exit(box:run { "cleanup", "--yes" }, 2, "--local cleans the local backend")
     box:script('kf.job { name = "a", command = "echo kept >{{workspace}}/data" }'):ok { "--run-id", "kept", "p.lua" }
     assert.equal(1, #box:json { "cleanup", "--local", "--yes" })
-    assert.same({ "kept\n" }, { box:read(".state/workspaces/default/kept/data"), box:read(".state/workspaces/default/gone/data") })
+    assert.same(
+      { "kept\n" },
+      { box:read(".state/workspaces/default/kept/data"), box:read(".state/workspaces/default/gone/data") }
+    )
   end)
 end)

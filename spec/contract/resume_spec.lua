@@ -68,7 +68,10 @@ backends("node", "a resumed run", function(world)
     local log, said_again, printed_again = ran(box, "race", 0)
     assert.same({ "", printed }, { log, printed_again })
     expect.lacks(said_again, "side effect")
-    assert.same({ "Cancelled", "Succeeded" }, tables.map(box:json({ "get", "race" }).steps, function(step) return step.state end))
+    assert.same(
+      { "Cancelled", "Succeeded" },
+      tables.map(box:json({ "get", "race" }).steps, function(step) return step.state end)
+    )
   end)
 
   it("is found by --resume, which refuses what it cannot find", function()

@@ -68,20 +68,45 @@ backends("node", "distributed training", function(world)
 
   it("TensorFlow's tasks reach every address in TF_CONFIG, and the parameter server is stopped", function()
     local box = world.sandbox { ["mesh.py"] = MESH }
-    box:script(([[local result = kf.tensorflow({
+    box:script(
+      ([[local result = kf.tensorflow({
       name = "mesh", image = %s, workers = { count = 2, env = { SIZE = 2 } }, ps = 1, env = { SIZE = 1 },
       files = { "mesh.py" }, command = "exec python3 mesh.py", pod = { spec = { terminationGracePeriodSeconds = 1 } },
-    }):wait() print(result.metrics.reached, result.metrics.size)]]):format(world.name == "cluster" and ("%q"):format(cluster.PYTHON)))
+    }):wait() print(result.metrics.reached, result.metrics.size)]]):format(
+        world.name == "cluster" and ("%q"):format(cluster.PYTHON)
+      )
+    )
     box:write("p.lua", (box:read("p.lua"):gsub("image = false,", "")))
     assert.equal("3\t2\n", box:ok({ "--run-id", "mesh", "p.lua" }).stdout)
-    shell.eventually("the parameter server to go", function() return not world.client:list("pods", { selector = "kflua/run=mesh,kflua/role=ps" })[1] end)
+    shell.eventually(
+      "the parameter server to go",
+      function() return not world.client:list("pods", { selector = "kflua/run=mesh,kflua/role=ps" })[1] end
+    )
     assert.same({}, world.client:list("services", { selector = "kflua/run=mesh" }))
   end)
 
   it("an Arena command line runs as Jobs, and its variables arrive byte for byte", function()
     local result = world.sandbox():ok {
-      "submit", "pytorchjob", "--name", "arena", "--workers=2", "--via", "jobs", "--image", cluster.BUSYBOX, "--image-pull-policy", "Never",
-      "--working-dir", "/tmp", "--env", "A=x,y", "--env", 'B={"k": "v=1"} $(A) $$', "sh", "-c", 'echo "$RANK/$WORLD_SIZE $A $B"',
+      "submit",
+      "pytorchjob",
+      "--name",
+      "arena",
+      "--workers=2",
+      "--via",
+      "jobs",
+      "--image",
+      cluster.BUSYBOX,
+      "--image-pull-policy",
+      "Never",
+      "--working-dir",
+      "/tmp",
+      "--env",
+      "A=x,y",
+      "--env",
+      'B={"k": "v=1"} $(A) $$',
+      "sh",
+      "-c",
+      'echo "$RANK/$WORLD_SIZE $A $B"',
     }
     expect.contains(result.stderr, 'arena/worker-1 | 1/2 x,y {"k": "v=1"} $(A) $$\n')
   end)

@@ -6,7 +6,8 @@ local shell = require "spec.support.shell"
 
 --- The example, with a merge patch on its spec and another script for its trials.
 local function experiment(name, spec, script)
-  local object = kf.patch.merge(kf.manifests("examples/katib/experiment.yaml")[1], { metadata = { name = name }, spec = spec })
+  local object =
+    kf.patch.merge(kf.manifests("examples/katib/experiment.yaml")[1], { metadata = { name = name }, spec = spec })
   local container = object.spec.trialTemplate.trialSpec.spec.template.spec.containers[1]
   container.image, container.command[3] = cluster.BUSYBOX, script or container.command[3]
   object.spec.trialTemplate.trialSpec.spec.template.spec.terminationGracePeriodSeconds = 0
@@ -32,10 +33,19 @@ backends("node", "searching", function(world)
   end)
 
   it("an Experiment finds its optimum by a StdOut filter, and by the File collector", function()
-    local file = { collector = { kind = "File" }, source = { filter = kf.null, fileSystemPath = { path = "/tmp/m/log.json", kind = "File", format = "JSON" } } }
-    local script = [[x=${trialParameters.x}; echo loss=0; echo "{\"loss\": $(((x - 2) * (x - 2) + 5))}" >/tmp/m/log.json]]
-    local function best(object) return world.sandbox():json({ "submit", "-f", "-", "--wait", "--via", "jobs", stdin = kf.json.encode(object) }).best end
-    local found = kf.map({ experiment("filter", {}), experiment("file", { metricsCollectorSpec = file }, script) }, best)
+    local file = {
+      collector = { kind = "File" },
+      source = { filter = kf.null, fileSystemPath = { path = "/tmp/m/log.json", kind = "File", format = "JSON" } },
+    }
+    local script =
+      [[x=${trialParameters.x}; echo loss=0; echo "{\"loss\": $(((x - 2) * (x - 2) + 5))}" >/tmp/m/log.json]]
+    local function best(object)
+      return world
+        .sandbox()
+        :json({ "submit", "-f", "-", "--wait", "--via", "jobs", stdin = kf.json.encode(object) }).best
+    end
+    local found =
+      kf.map({ experiment("filter", {}), experiment("file", { metricsCollectorSpec = file }, script) }, best)
     assert.same({ 3, 1, 2, 5 }, { found[1].params.x, found[1].value, found[2].params.x, found[2].value })
     assert.same({}, world.client:list("jobs", { selector = "kflua/run=filter" }))
   end)
@@ -48,12 +58,25 @@ cluster.describe("node", "an Experiment under kflua controller", function()
     local box = cluster.sandbox(client)
     local controller <close>, metrics = cluster.controller(box, "--kind", "Experiment", "--kind", "Trial")
     local function kubectl(kind)
-      return box:spawn({ "kubectl", "--kubeconfig", cluster.kubeconfig, "-n", client.namespace, "get", kind }):wait().stdout
+      return box
+        :spawn({ "kubectl", "--kubeconfig", cluster.kubeconfig, "-n", client.namespace, "get", kind })
+        :wait().stdout
     end
-    local stopping = { algorithmName = "medianstop", algorithmSettings = { { name = "min_trials_required", value = "2" }, { name = "start_step", value = "1" } } }
-    local object = experiment("e", { maxTrialCount = 2, resumePolicy = "FromVolume", earlyStopping = stopping },
-      "if [ -n \"$BAD\" ]; then echo loss is 99; sleep 600; fi; echo loss is ${trialParameters.x}")
-    local source = { apiVersion = "v1", kind = "ConfigMap", metadata = { name = "templates" }, data = { job = kf.yaml.encode(object.spec.trialTemplate.trialSpec) } }
+    local stopping = {
+      algorithmName = "medianstop",
+      algorithmSettings = { { name = "min_trials_required", value = "2" }, { name = "start_step", value = "1" } },
+    }
+    local object = experiment(
+      "e",
+      { maxTrialCount = 2, resumePolicy = "FromVolume", earlyStopping = stopping },
+      'if [ -n "$BAD" ]; then echo loss is 99; sleep 600; fi; echo loss is ${trialParameters.x}'
+    )
+    local source = {
+      apiVersion = "v1",
+      kind = "ConfigMap",
+      metadata = { name = "templates" },
+      data = { job = kf.yaml.encode(object.spec.trialTemplate.trialSpec) },
+    }
     local ended = 'status.conditions.#(type=="%s")#|#(status=="True")#'
     object.spec.trialTemplate = kf.patch.merge(object.spec.trialTemplate, {
       trialSpec = kf.null,
@@ -67,7 +90,14 @@ cluster.describe("node", "an Experiment under kflua controller", function()
     expect.contains(kubectl("experiments"), "Succeeded")
     client:wait("suggestion", "e", { condition = "Succeeded", timeout = 60 })
     local trial = client:get("trials", best.name)
-    assert.same({ "e", "Experiment", "loss" }, { trial.metadata.labels["katib.kubeflow.org/experiment"], trial.metadata.ownerReferences[1].kind, trial.spec.objective.objectiveMetricName })
+    assert.same(
+      { "e", "Experiment", "loss" },
+      {
+        trial.metadata.labels["katib.kubeflow.org/experiment"],
+        trial.metadata.ownerReferences[1].kind,
+        trial.spec.objective.objectiveMetricName,
+      }
+    )
 
     client:patch("configmap", "templates", { data = { job = source.data.job:gsub("%$BAD", "yes") .. "" } })
     local stages = {}
@@ -84,7 +114,10 @@ cluster.describe("node", "an Experiment under kflua controller", function()
     assert.same({ "update-prometheus-metrics" }, client:get("experiment", "e").metadata.finalizers)
 
     box:ok { "delete", "e" }
-    shell.eventually("its Trials to go", function() return not client:list("trials")[1] and not client:list("jobs")[1] end)
+    shell.eventually(
+      "its Trials to go",
+      function() return not client:list("trials")[1] and not client:list("jobs")[1] end
+    )
     local text, counts = kf.http.request({ url = metrics }).body, {}
     for name, value in text:gmatch("katib_experiment_(%a+)_total%b{} (%d+)") do
       counts[name] = tonumber(value)

@@ -18,11 +18,11 @@
 
 #define KF "local kf = require 'kflua' "
 
-static const char PIPELINE[] =
-    KF "local job = kf.job { name = 'a', command = { 'sh', '-c', 'echo m=$0; echo [$0] >$KFLUA_OUTPUT', 0.5 } }"
-       "assert(job:wait().outputs[1] == 0.5 and job:wait().metrics.m == 0.5)"
-       "assert(kf.job({ name = 'b', command = 'exit 3' }):settle().exit_code == 3)"
-       "assert(kf.json.encode { 1.5, kf.quantity('2.5'), kf.yaml.decode('3.5') } == '[1.5,2.5,3.5]')";
+static const char PIPELINE[] = KF
+    "local job = kf.job { name = 'a', command = { 'sh', '-c', 'echo m=$0; echo [$0] >$KFLUA_OUTPUT', 0.5 } }"
+    "assert(job:wait().outputs[1] == 0.5 and job:wait().metrics.m == 0.5)"
+    "assert(kf.job({ name = 'b', command = 'exit 3' }):settle().exit_code == 3)"
+    "assert(kf.json.encode { 1.5, kf.quantity('2.5'), kf.yaml.decode('3.5') } == '[1.5,2.5,3.5]')";
 
 static kflua *new_runtime(void) {
     kflua *k = kflua_new();
@@ -148,7 +148,8 @@ static void limits(void) {
     expect(k, "while true do end", KFLUA_FAILED, "instruction");
     expect(k, PIPELINE, KFLUA_OK, "");
     assert(kflua_set(k, "sandbox", "true") == KFLUA_OK);
-    expect(k, KF "assert(not (io or debug or os.execute or kf.http or load(string.dump(function() end))))", KFLUA_OK, "");
+    expect(k, KF "assert(not (io or debug or os.execute or kf.http or load(string.dump(function() end))))",
+           KFLUA_OK, "");
     expect(k, PIPELINE, KFLUA_FAILED, "sandbox");
     kflua_free(k);
     for (int kibibytes = 50; kibibytes < 1500; kibibytes += 13) { /* it runs out at ever later moments */

@@ -8,8 +8,18 @@ describe("a C host", function()
 
   local function compile(source)
     local sanitizers, program = os.getenv("KFLUA_TEST_SANITIZED"), box.path .. "/" .. source:match("([^/]*)%.c$")
-    local command = ("cc -g -Wall -Wextra -Werror %s -Icore/include %s -o %s -L%s -Wl,-rpath,%s -lkflua -pthread $(pkg-config --cflags --libs lua5.4)")
-    assert(os.execute(command:format(sanitizers and "-fsanitize=" .. sanitizers or "", source, shell.quote(program), shell.quote(shell.build), shell.quote(shell.build))))
+    local command = "cc -g -Wall -Wextra -Werror %s -Icore/include %s -o %s -L%s -Wl,-rpath,%s -lkflua -pthread $(pkg-config --cflags --libs lua5.4)"
+    assert(
+      os.execute(
+        command:format(
+          sanitizers and "-fsanitize=" .. sanitizers or "",
+          source,
+          shell.quote(program),
+          shell.quote(shell.build),
+          shell.quote(shell.build)
+        )
+      )
+    )
     return program
   end
 
@@ -26,7 +36,9 @@ describe("a C host", function()
     limits = "limits memory and instructions, and has a sandbox",
   } do
     it(name, function()
-      if case == "locale" then expect.exit(box:spawn({ "localedef", "-i", "de_DE", "-f", "ISO-8859-1", "./de_DE" }):wait(), 0) end
+      if case == "locale" then
+        expect.exit(box:spawn({ "localedef", "-i", "de_DE", "-f", "ISO-8859-1", "./de_DE" }):wait(), 0)
+      end
       local result = box:spawn({ embedding, case, env = { LOCPATH = box.path } }):wait()
       expect.contains(expect.exit(result, 0).stdout, "it holds")
     end)
@@ -34,9 +46,13 @@ describe("a C host", function()
 
   it("drives 50 pipelines at once from its own epoll loop, with host functions that finish later", function()
     -- No job ends before all 50 have begun.
-    box:script(([[local slow = kf.spawn(alarm, 200)
+    box:script(
+      ([[local slow = kf.spawn(alarm, 200)
       local job = kf.job { name = "a", command = { "sh", "-c", 'echo >>"$0"; until [ $(wc -l <"$0") = 50 ]; do sleep 0.2; done; echo m=$1', %q, number() } }
-      kf.log.info("done", { ok = slow:wait().rang and job:wait().metrics.m == number() })]]):format(box.path .. "/begun"))
+      kf.log.info("done", { ok = slow:wait().rang and job:wait().metrics.m == number() })]]):format(
+        box.path .. "/begun"
+      )
+    )
     local words = { compile("examples/hosts/epoll_daemon.c") }
     for i = 1, 50 do
       words[i + 1] = "p.lua"

@@ -10,7 +10,8 @@ describe("the local backend", function()
     options = { backend = "local", home = box.env.KFLUA_HOME }
   end)
 
-  local ESCAPE = [[setsid sh -c 'sleep 600 & echo $$ $! >$0.new; mv $0.new $0; wait' $HOME/pids & until [ -e $HOME/pids ]; do sleep 0.01; done]]
+  local ESCAPE =
+    [[setsid sh -c 'sleep 600 & echo $$ $! >$0.new; mv $0.new $0; wait' $HOME/pids & until [ -e $HOME/pids ]; do sleep 0.01; done]]
 
   local function await_deaths()
     local count = 0
@@ -22,7 +23,8 @@ describe("the local backend", function()
   end
 
   it("leaves no descendant after kill -9, not even one that called setsid", function()
-    local driver <close> = box:script(("kf.job { name = 'a', command = %q }"):format(ESCAPE .. "; echo ready; wait")):start { "p.lua" }
+    local driver <close> =
+      box:script(("kf.job { name = 'a', command = %q }"):format(ESCAPE .. "; echo ready; wait")):start { "p.lua" }
     driver:await("a | ready")
     driver:signal("KILL")
     await_deaths()
@@ -47,7 +49,10 @@ describe("the local backend", function()
 
   it("is the default, says so, and runs no image by accident", function()
     box:script [[kf.job { name = "a", image = "python:3", command = "touch $HOME/ran" }]]
-    expect.contains(expect.exit(box:run { "p.lua" }, 2, "it names the image python:3").stderr, "so this is the local backend")
+    expect.contains(
+      expect.exit(box:run { "p.lua" }, 2, "it names the image python:3").stderr,
+      "so this is the local backend"
+    )
     assert.is_nil(box:read(".home/ran"))
     box:ok { "--local", "p.lua" }
     assert.equal("", box:read(".home/ran"))
@@ -55,8 +60,19 @@ describe("the local backend", function()
 
   it("refuses by name what it does not support", function()
     kf.run(options, function()
-      expect.raises("Usage", "the volume at /data is not supported locally", kf.job, { name = "a", command = "true", volumes = { ["/data"] = "claim" } })
-      expect.raises("UnknownKind", "the local backend does not serve deployments", kf.client().list, kf.client(), "deployments")
+      expect.raises(
+        "Usage",
+        "the volume at /data is not supported locally",
+        kf.job,
+        { name = "a", command = "true", volumes = { ["/data"] = "claim" } }
+      )
+      expect.raises(
+        "UnknownKind",
+        "the local backend does not serve deployments",
+        kf.client().list,
+        kf.client(),
+        "deployments"
+      )
     end)
   end)
 
@@ -84,7 +100,8 @@ describe("the local backend", function()
 
   it("loses no recorded result when a write finds no room", function()
     box:script(NUMBERS)
-    local cut = box:spawn({ "sh", "-c", 'ulimit -f 256; exec "$@"', "sh", shell.kflua, "--run-id", "r", "p.lua" }):wait()
+    local cut =
+      box:spawn({ "sh", "-c", 'ulimit -f 256; exec "$@"', "sh", shell.kflua, "--run-id", "r", "p.lua" }):wait()
     expect_no_repeat(expect.exit(cut, 1, "file too large").stdout)
   end)
 

@@ -8,7 +8,10 @@ describe("the command", function()
 
   it("shows a Lua error at the user's lines, without kflua's frames", function()
     box:script "\nlocal function inner(x)\n  return x.y.z\nend\nkf.map({ {} }, function(x)\n  inner(x)\nend)"
-    assert.equal("error: p.lua:3: attempt to index a nil value (field 'y')\n  from p.lua:6\n", expect.exit(box:run { "p.lua" }, 1).stderr)
+    assert.equal(
+      "error: p.lua:3: attempt to index a nil value (field 'y')\n  from p.lua:6\n",
+      expect.exit(box:run { "p.lua" }, 1).stderr
+    )
     expect.exit(box:script("\nif"):run { "p.lua" }, 2, "p.lua:2: unexpected symbol")
     expect.exit(box:script("\nkf.client():get('pod', 'x')"):run { "p.lua" }, 1, 'p.lua:2: pods "x" not found')
     expect.exit(box:run { "absent.lua" }, 2, "cannot read absent.lua")
@@ -27,16 +30,25 @@ describe("the command", function()
       ['labels = { team = "a b" }'] = "'a b' cannot be a label",
     } do
       box:write("big", ("x"):rep((1 << 20) + 1))
-      expect.exit(box:script(('kf.job { name = "a", command = "true", %s }'):format(options)):run { "p.lua" }, 2, problem)
+      expect.exit(
+        box:script(('kf.job { name = "a", command = "true", %s }'):format(options)):run { "p.lua" },
+        2,
+        problem
+      )
     end
     assert.is_nil(box:read(".state/format"))
-    expect.exit(box:script('for _ = 1, 2 do kf.job { name = "a", command = "true" } end'):run { "p.lua" }, 2, "already a step named 'a'")
+    expect.exit(
+      box:script('for _ = 1, 2 do kf.job { name = "a", command = "true" } end'):run { "p.lua" },
+      2,
+      "already a step named 'a'"
+    )
   end)
 
   it("gives a script its parameters and its own help", function()
     box:script [[print(kf.json.encode(kf.params {
       shards = 8, fast = false, output = "out", learning_rate = { default = 0.1, help = "How fast." }, sizes = { 1 } }, { sorted = true }))]]
-    local words = { "p.lua", "--shards=3", "--fast", "--learning-rate", "-1e-3", "--output", "x", "--sizes", "2,3", "-q" }
+    local words =
+      { "p.lua", "--shards=3", "--fast", "--learning-rate", "-1e-3", "--output", "x", "--sizes", "2,3", "-q" }
     assert.equal('{"fast":true,"learning_rate":-0.001,"output":"x","shards":3,"sizes":[2,3]}\n', box:ok(words).stdout)
     assert.matches("%-%-learning_rate NUMBER%s+How fast. %(default: 0.1%)", box:ok({ "p.lua", "--help" }).stdout)
     expect.exit(box:run { "p.lua", "--shard", "3" }, 2, "unknown option '--shard' (did you mean '--shards'?)")
@@ -58,7 +70,10 @@ describe("the command", function()
     local result = box:ok { "--dry-run", "p.lua" }
     local objects = kf.yaml.decode_all(result.stdout)
     assert.same({ 2, "Job", "Pod", 0 }, { #objects, objects[1].kind, objects[2].kind, objects[1].spec.backoffLimit })
-    assert.same({ memory = "1Gi", ["nvidia.com/gpu"] = "2" }, objects[1].spec.template.spec.containers[1].resources.limits)
+    assert.same(
+      { memory = "1Gi", ["nvidia.com/gpu"] = "2" },
+      objects[1].spec.template.spec.containers[1].resources.limits
+    )
     expect.contains(result.stderr, "the dry run stops here: p.lua:3 needs the result of 'first'")
     assert.equal(2, #box:json({ "--dry-run", "p.lua" }).items)
     assert.same({}, { box:read(".home/ran"), (box:read(".state/format")) })
@@ -73,17 +88,23 @@ describe("the command", function()
     for line in box:ok({ "--log-format", "json", "p.lua" }).stderr:gmatch("[^\n]+") do
       lines[#lines + 1] = kf.json.decode(line)
     end
-    assert.same({ "warn", "careful", 3, "Succeeded" }, { lines[1].level, lines[1].message, lines[1].n, lines[#lines].state })
+    assert.same(
+      { "warn", "careful", 3, "Succeeded" },
+      { lines[1].level, lines[1].message, lines[1].n, lines[#lines].state }
+    )
   end)
 
   it("does not flood for a large array", function()
-    local said = box:script([[kf.array { name = "many", size = 300, retries = 1, command = "echo noise; test $KFLUA_ATTEMPT = 2" }]]):ok({ "p.lua" }).stderr
+    local said = box
+      :script([[kf.array { name = "many", size = 300, retries = 1, command = "echo noise; test $KFLUA_ATTEMPT = 2" }]])
+      :ok({ "p.lua" }).stderr
     assert.is_true(select(2, said:gsub("\n", "")) <= 20, said)
     expect.contains(said, "(300/300)")
   end)
 
   it("stops a script that only computes", function()
-    local busy <close> = box:script("print('busy') while true do pcall(function() while true do end end) end"):start { "p.lua" }
+    local busy <close> =
+      box:script("print('busy') while true do pcall(function() while true do end end) end"):start { "p.lua" }
     busy:await("busy")
     busy:signal("INT")
     expect.exit(busy:wait(20), 130, "interrupted")
@@ -96,7 +117,11 @@ describe("the command", function()
       local function tmux(...) return box:spawn({ "tmux", "-u", "-S", "tmux" .. no_color, ... }):wait().stdout end
       tmux("new-session", "-d", "-x", "100", "-y", "20", "-e", "NO_COLOR=" .. no_color, shell.kflua .. " p.lua")
       local _ <close> = require("kflua.base.tables").closer(function() tmux("kill-server") end)
-      shell.eventually("the bar", function() return tmux("capture-pane", "-p"):find("wide  █[^ ]*░  2/4  2 running") end, 30)
+      shell.eventually(
+        "the bar",
+        function() return tmux("capture-pane", "-p"):find("wide  █[^ ]*░  2/4  2 running") end,
+        30
+      )
       local screen = tmux("capture-pane", "-p", "-e")
       expect.contains(tmux("capture-pane", "-p"), "✓ first: succeeded")
       assert.same({ 1, no_color == "" }, { select(2, screen:gsub("wide", "")), screen:find("\27[32m", 1, true) ~= nil })

@@ -5,10 +5,12 @@ local shell = require "spec.support.shell"
 
 local function utf16(unit)
   return function(text)
-    return unit:pack(0xFEFF) .. text:gsub(utf8.charpattern, function(character)
-      local code = utf8.codepoint(character)
-      return code < 0x10000 and unit:pack(code) or unit:pack(0xD7C0 + (code >> 10)) .. unit:pack(0xDC00 | code & 0x3FF)
-    end)
+    return unit:pack(0xFEFF)
+      .. text:gsub(utf8.charpattern, function(character)
+        local code = utf8.codepoint(character)
+        return code < 0x10000 and unit:pack(code)
+          or unit:pack(0xD7C0 + (code >> 10)) .. unit:pack(0xDC00 | code & 0x3FF)
+      end)
   end
 end
 
@@ -21,7 +23,8 @@ local FORMS = {
   ["UTF-16BE"] = utf16(">I2"),
 }
 
-local MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata: &m { name: a }\ndata:\n  <<: *m\n  text: |\n    é 😀\n  z: z\n"
+local MAP =
+  "apiVersion: v1\nkind: ConfigMap\nmetadata: &m { name: a }\ndata:\n  <<: *m\n  text: |\n    é 😀\n  z: z\n"
 local JSON = kf.json.encode(kf.yaml.decode(MAP), { indent = 2 }) .. "\n"
 local LAYOUTS = {
   MAP,
@@ -36,13 +39,20 @@ describe("a file", function()
     it("is read the same when it is saved as " .. name, function()
       local box = shell.sandbox {
         ["kflua.yaml"] = form("# mine\nimage: é\n"),
-        ["kubeconfig"] = form("current-context: c\ncontexts:\n- name: c\n  context: { cluster: c, namespace: team }\nclusters:\n- name: c\n  cluster:\n    server: https://127.0.0.1:1\n"),
-        ["p.lua"] = form('#!/usr/bin/env kflua\nlocal kf = require "kflua"\nprint(kf.json.encode { kf.manifests("m"), kf.manifests("-"), kf.setting("image"), kf.client().namespace })\n'),
+        ["kubeconfig"] = form(
+          "current-context: c\ncontexts:\n- name: c\n  context: { cluster: c, namespace: team }\nclusters:\n- name: c\n  cluster:\n    server: https://127.0.0.1:1\n"
+        ),
+        ["p.lua"] = form(
+          '#!/usr/bin/env kflua\nlocal kf = require "kflua"\nprint(kf.json.encode { kf.manifests("m"), kf.manifests("-"), kf.setting("image"), kf.client().namespace })\n'
+        ),
       }
       for _, layout in ipairs(LAYOUTS) do
         box:write("m", form(layout))
         local wanted = { kf.yaml.decode(MAP) }
-        assert.same({ wanted, wanted, "é", "team" }, kf.json.decode(box:ok({ "--kubeconfig", "kubeconfig", "p.lua", stdin = form(layout) }).stdout))
+        assert.same(
+          { wanted, wanted, "é", "team" },
+          kf.json.decode(box:ok({ "--kubeconfig", "kubeconfig", "p.lua", stdin = form(layout) }).stdout)
+        )
       end
       box:write("m", form(MAP .. "  bad: [\n"))
       assert.truthy(expect.exit(box:run { "check", "m" }, 2).stderr:find("m:%d+: invalid YAML"))
@@ -55,9 +65,20 @@ describe("a file", function()
       bomb = ("%sa%d: &a%d [%s]\n"):format(bomb, i, i, ("*a" .. i - 1):rep(10, ", "))
     end
     local cap = os.getenv("KFLUA_TEST_SANITIZED") and "" or "ulimit -v 400000; " -- a sanitizer reserves terabytes
-    for text, message in pairs { [bomb] = "alias", [("["):rep(100000)] = "deep", [('{"a":'):rep(100000)] = "deep", ["a: &a [*a]"] = "a", [("#"):rep(65 << 20)] = "larger than 64 MiB" } do
+    for text, message in pairs {
+      [bomb] = "alias",
+      [("["):rep(100000)] = "deep",
+      [('{"a":'):rep(100000)] = "deep",
+      ["a: &a [*a]"] = "a",
+      [("#"):rep(65 << 20)] = "larger than 64 MiB",
+    } do
       local box = shell.sandbox { m = text }
-      expect.contains(expect.exit(box:spawn({ "sh", "-c", cap .. 'exec "$0" check m', shell.kflua }):wait(), 2).stderr:match("error: m.*"), message)
+      expect.contains(
+        expect
+          .exit(box:spawn({ "sh", "-c", cap .. 'exec "$0" check m', shell.kflua }):wait(), 2).stderr
+          :match("error: m.*"),
+        message
+      )
     end
   end)
 end)

@@ -4,12 +4,15 @@ local expect = require "spec.support.expect"
 local shell = require "spec.support.shell"
 
 local PIPELINE = 'print(require("kflua").job({ name = "a", command = "echo 7 >$KFLUA_OUTPUT" }):wait().outputs)'
-local PLAIN = ('require("kflua").run({ kubeconfig = arg[1], namespace = arg[2], image = arg[3] }, function() %s end)'):format(PIPELINE)
+local PLAIN = ('require("kflua").run({ kubeconfig = arg[1], namespace = arg[2], image = arg[3] }, function() %s end)'):format(
+  PIPELINE
+)
 
 local function sandbox()
   local box = shell.sandbox { ["work/p.lua"] = PIPELINE, ["work/plain.lua"] = PLAIN }
   box.env.ROOT, box.env.BUILD, box.env.PREFIX, box.env.LUA_CPATH = shell.root, shell.build, box.path .. "/prefix", ";;"
-  return box, function(script) return expect.exit(box:spawn({ "bash", "-euc", "cd work; " .. script }):wait(600), 0).stdout end
+  return box,
+    function(script) return expect.exit(box:spawn({ "bash", "-euc", "cd work; " .. script }):wait(600), 0).stdout end
 end
 
 describe("cmake --install", function()
@@ -18,11 +21,21 @@ describe("cmake --install", function()
   lazy_setup(function() sh 'cmake --install "$BUILD" --prefix "$PREFIX"' end)
 
   it("gives the command, the module, a manual and completions", function()
-    assert.equal("7\n7\n", sh '"$PREFIX/bin/kflua" p.lua; LUA_CPATH="$(dirname "$(find "$PREFIX" -name kflua.so)")/?.so;;" lua5.4 plain.lua')
+    assert.equal(
+      "7\n7\n",
+      sh '"$PREFIX/bin/kflua" p.lua; LUA_CPATH="$(dirname "$(find "$PREFIX" -name kflua.so)")/?.so;;" lua5.4 plain.lua'
+    )
     expect.contains(sh '"$PREFIX/bin/kflua" --version', "kflua " .. core.version)
     expect.contains(box:read("prefix/share/man/man1/kflua.1"), "cleanup")
-    expect.contains(box:read("prefix/share/fish/vendor_completions.d/kflua.fish") .. box:read("prefix/share/zsh/vendor-completions/_kflua"), "#compdef kflua")
-    assert.equal("submit\n", sh 'set +u; source "$PREFIX/share/bash-completion/completions/kflua"; COMP_WORDS=(kflua subm); COMP_CWORD=1; _kflua kflua subm kflua; echo "${COMPREPLY[@]}"')
+    expect.contains(
+      box:read("prefix/share/fish/vendor_completions.d/kflua.fish")
+        .. box:read("prefix/share/zsh/vendor-completions/_kflua"),
+      "#compdef kflua"
+    )
+    assert.equal(
+      "submit\n",
+      sh 'set +u; source "$PREFIX/share/bash-completion/completions/kflua"; COMP_WORDS=(kflua subm); COMP_CWORD=1; _kflua kflua subm kflua; echo "${COMPREPLY[@]}"'
+    )
     expect.contains(box:read("prefix/share/kflua/library/kflua/init.lua"), "---@class kflua")
   end)
 
@@ -33,7 +46,11 @@ describe("cmake --install", function()
   end)
 
   it("gives libraries that export only their API, and a header for C++ too", function()
-    for name in sh([[cd "$(dirname "$(find "$PREFIX" -name libkflua.a)")"; nm -D --defined-only libkflua.so; nm -g --defined-only libkflua.a]]):gmatch(" %a (%S+)") do
+    for name in
+      sh(
+        [[cd "$(dirname "$(find "$PREFIX" -name libkflua.a)")"; nm -D --defined-only libkflua.so; nm -g --defined-only libkflua.a]]
+      ):gmatch(" %a (%S+)")
+    do
       assert(name:find("^kflua_") or name:find("^luaopen_"), name)
     end
     expect.contains(sh 'readelf -d "$(find "$PREFIX" -name libkflua.so)"', "libkflua.so.0")
@@ -46,7 +63,10 @@ describe("cmake --install", function()
 
   it("gives a CMake package, against which the example hosts build and run", function()
     sh 'cp -r "$ROOT/examples/hosts" .; cmake -S hosts -B made -DCMAKE_PREFIX_PATH="$PREFIX" && cmake --build made'
-    assert.equal("7\n7\n7\n", sh 'made/minimal p.lua; made/own_state plain.lua; cp made/minimal_static "$PREFIX/bin"; "$PREFIX/bin/minimal_static" p.lua')
+    assert.equal(
+      "7\n7\n7\n",
+      sh 'made/minimal p.lua; made/own_state plain.lua; cp made/minimal_static "$PREFIX/bin"; "$PREFIX/bin/minimal_static" p.lua'
+    )
     expect.contains(sh "made/epoll_daemon p.lua p.lua", "2 ended with status 0")
   end)
 end)

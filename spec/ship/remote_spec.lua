@@ -29,7 +29,7 @@ cluster.describe("node", "a driver in the cluster", function()
       ["kflua.yaml"] = "workspace: workspace\ndriver-image: " .. IMAGE .. "\npolicies: { no-latest-tag: true }",
       ["mine.lua"] = "return { mutate = function(_, ctx) for _, c in ipairs(ctx.containers) do table.insert(c.container.env, { name = 'P', value = '2' }) end end }",
       ["lib/steps.lua"] = 'return function(name) return require("kflua").job({ name = name, files = { "work.sh" }, command = { "sh", "work.sh", name } }):wait().outputs end',
-      ["work.sh"] = 'cd $KFLUA_WORKSPACE; echo $1 >>log; echo begun; until [ $1 != slow -o -e go ]; do sleep 0.1; done; echo $P >$KFLUA_OUTPUT',
+      ["work.sh"] = "cd $KFLUA_WORKSPACE; echo $1 >>log; echo begun; until [ $1 != slow -o -e go ]; do sleep 0.1; done; echo $P >$KFLUA_OUTPUT",
       [".env"] = "hunter2",
     })
     box:script 'local p, step = kf.params { last = "slow" }, require "lib.steps" print("sum", step("first") + step(p.last), (pcall(kf.job, { name = "x", image = "x" })))'
@@ -46,22 +46,46 @@ cluster.describe("node", "a driver in the cluster", function()
     shell.eventually("the driver to let go", function() return box:json({ "get", id }).state == "Detached" end)
     core.fs.write(("%s/%s/go"):format(workspace, id), "")
     expect.contains(follower:wait().stdout, "sum\t4\tfalse\n")
-    assert.same({ "Succeeded", "first\nslow\n" }, { box:json({ "get", id }).state, core.fs.read(("%s/%s/log"):format(workspace, id)) })
+    assert.same(
+      { "Succeeded", "first\nslow\n" },
+      { box:json({ "get", id }).state, core.fs.read(("%s/%s/log"):format(workspace, id)) }
+    )
     expect.lacks(kf.json.encode(client:list("configmaps")), "hunter2")
   end)
 
   it("is cancelled from outside", function()
     local id = box:json({ "--remote", "p.lua" }).id
-    shell.eventually("its second step", function() return core.fs.read(("%s/%s/log"):format(workspace, id)) == "first\nslow\n" end)
+    shell.eventually(
+      "its second step",
+      function() return core.fs.read(("%s/%s/log"):format(workspace, id)) == "first\nslow\n" end
+    )
     box:ok { "cancel", id }
-    assert.same({ "Cancelled", {} }, { box:json({ "get", id }).state, client:list("jobs", { selector = "kflua/step=slow,kflua/run=" .. id }) })
+    assert.same(
+      { "Cancelled", {} },
+      { box:json({ "get", id }).state, client:list("jobs", { selector = "kflua/step=slow,kflua/run=" .. id }) }
+    )
   end)
 
   it("makes a new run for each Job of a schedule", function()
     local name = box:json({ "--schedule", "0 0 29 2 *", "p.lua", "--last", "quick" }).id
     kf.map({ "one", "two" }, function(job)
-      expect.exit(box:spawn({ "kubectl", "--kubeconfig", cluster.kubeconfig, "-n", client.namespace, "create", "job", job, "--from=cronjob/" .. name }):wait(), 0)
-      client:wait("job", job, { condition = "Complete", timeout = 240 })
+      expect.exit(
+        box
+          :spawn({
+            "kubectl",
+            "--kubeconfig",
+            cluster.kubeconfig,
+            "-n",
+            client.namespace,
+            "create",
+            "job",
+            job,
+            "--from=cronjob/" .. name,
+          })
+          :wait(),
+        0
+      )
+      client:wait("job", job, { condition = "Complete", timeout = 120 })
       local run = box:json { "get", job }
       assert.same({ "Succeeded", "quick" }, { run.state, run.steps[2].name })
     end)

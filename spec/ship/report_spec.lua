@@ -22,13 +22,24 @@ describe("kflua report", function()
     box:ok { "--run-id", "r", "p.lua" }
     assert.equal("r.html\n", box:ok({ "report", "r" }).stdout)
     local browser = box:spawn {
-      "sh", "-c", [[exec chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update \
+      "sh",
+      "-c",
+      [[exec chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update \
         --disable-sync $([ "$(id -u)" != 0 ] || echo --no-sandbox) --user-data-dir="$PWD/profile" --allow-file-access-from-files --dump-dom "file://$PWD/probe.html"]],
     }
-    local seen = expect.exit(browser:wait(), 0).stdout:match("SEEN([^<\n]*)"):gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end)
+    local seen = expect
+      .exit(browser:wait(), 0).stdout
+      :match("SEEN([^<\n]*)")
+      :gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end)
     assert.same({
-      names = { "<script>", "items", "search" }, flaky = { "Waiting", "Failed", "Waiting", "Succeeded" }, after = { "<script>" },
-      tail = "<img src=x>\n", bars = true, dots = 12, markup = 0, loaded = 0,
+      names = { "<script>", "items", "search" },
+      flaky = { "Waiting", "Failed", "Waiting", "Succeeded" },
+      after = { "<script>" },
+      tail = "<img src=x>\n",
+      bars = true,
+      dots = 12,
+      markup = 0,
+      loaded = 0,
     }, kf.json.decode(seen))
   end)
 end)

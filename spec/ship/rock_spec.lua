@@ -21,12 +21,21 @@ describe("the rock", function()
     ["a git URL"] = PACK .. "rocks install kflua-dev-1.rockspec",
   } do
     it("installs by " .. way .. ", and runs a pipeline from the command and from plain Lua", function()
-      local box = shell.sandbox { ["p.lua"] = PIPELINE, ["plain.lua"] = ('require("kflua").run({ kubeconfig = arg[1], image = arg[2] }, function() %s end)'):format(PIPELINE) }
+      local box = shell.sandbox {
+        ["p.lua"] = PIPELINE,
+        ["plain.lua"] = ('require("kflua").run({ kubeconfig = arg[1], image = arg[2] }, function() %s end)'):format(
+          PIPELINE
+        ),
+      }
       local on_cluster = not cluster.lacks("node") and way == "a source rock"
-      local use = [[; rm -rf source; cd work; eval "$(luarocks --lua-version 5.4 --only-server "$top/empty" --tree "$top/tree" path)"
+      local use =
+        [[; rm -rf source; cd work; eval "$(luarocks --lua-version 5.4 --only-server "$top/empty" --tree "$top/tree" path)"
         kflua ../p.lua; lua5.4 ../plain.lua; find "$top/tree" -path '*/library/kflua/init.lua' -o -name max-gpus.lua | wc -l]]
-      local remote = on_cluster and ("; lua5.4 ../plain.lua %s %s"):format(shell.quote(cluster.kubeconfig), cluster.BUSYBOX) or ""
-      local result = box:spawn({ "bash", "-euc", PRELUDE .. install .. use .. remote, env = { ROOT = shell.root } }):wait(600)
+      local remote = on_cluster
+          and ("; lua5.4 ../plain.lua %s %s"):format(shell.quote(cluster.kubeconfig), cluster.BUSYBOX)
+        or ""
+      local result =
+        box:spawn({ "bash", "-euc", PRELUDE .. install .. use .. remote, env = { ROOT = shell.root } }):wait(600)
       assert.equal("7\n7\n2\n" .. (on_cluster and "7\n" or ""), expect.exit(result, 0).stdout)
     end)
   end

@@ -75,16 +75,33 @@ end
 function cluster.evict(pod)
   local name, pods = pod.metadata.name, require("kflua.kube.resources").known.pods
   local body = { apiVersion = "policy/v1", kind = "Eviction", metadata = { name = name } }
-  cluster.admin().backend:request { verb = "create", resource = pods, namespace = pod.metadata.namespace, name = name, subresource = "eviction", body = body }
+  cluster.admin().backend:request {
+    verb = "create",
+    resource = pods,
+    namespace = pod.metadata.namespace,
+    name = name,
+    subresource = "eviction",
+    body = body,
+  }
 end
 
 --- Defines a kind that may hold anything, in version v1, and waits until it is served.
 function cluster.define(group, kind, short_names)
   local plural, schema = kind:lower() .. "s", { type = "object", ["x-kubernetes-preserve-unknown-fields"] = true }
   local version = { name = "v1", served = true, storage = true, schema = { openAPIV3Schema = schema } }
-  local spec = { group = group, scope = "Namespaced", names = { kind = kind, plural = plural, shortNames = short_names }, versions = { version } }
+  local spec = {
+    group = group,
+    scope = "Namespaced",
+    names = { kind = kind, plural = plural, shortNames = short_names },
+    versions = { version },
+  }
   local name, client = plural .. "." .. group, cluster.admin()
-  client:apply { apiVersion = "apiextensions.k8s.io/v1", kind = "CustomResourceDefinition", metadata = { name = name }, spec = spec }
+  client:apply {
+    apiVersion = "apiextensions.k8s.io/v1",
+    kind = "CustomResourceDefinition",
+    metadata = { name = name },
+    spec = spec,
+  }
   shell.eventually(name .. " to be served", function() return pcall(client.list, client, name) end)
 end
 
@@ -92,7 +109,10 @@ end
 function cluster.install(path)
   for _, crd in ipairs(kf.manifests(path)) do
     cluster.admin():apply(crd, { force = true })
-    shell.eventually(crd.metadata.name, function() return pcall(cluster.admin().list, cluster.admin(), crd.metadata.name) end)
+    shell.eventually(
+      crd.metadata.name,
+      function() return pcall(cluster.admin().list, cluster.admin(), crd.metadata.name) end
+    )
   end
 end
 
@@ -105,7 +125,8 @@ end
 
 --- Starts `kflua controller` for a sandbox's namespace, and gives the process and the URL of its metrics.
 function cluster.controller(box, ...)
-  local process = box:start { "controller", "--init-image", cluster.BUSYBOX, "--metrics-bind-address", "127.0.0.1:0", ... }
+  local process =
+    box:start { "controller", "--init-image", cluster.BUSYBOX, "--metrics-bind-address", "127.0.0.1:0", ... }
   process:await("reconciling")
   return process, ("http://127.0.0.1:%s/metrics"):format(process:await("on port (%d+)"))
 end

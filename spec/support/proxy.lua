@@ -14,29 +14,39 @@ function proxy.text(name) return (core.fs.read(proxy.file(name)):gsub("%s+$", ""
 --- Writes a kubeconfig with those fields in its cluster and its user, and gives its path.
 function proxy.kubeconfig(box, own_cluster, user, name)
   local base = { server = proxy.text("server"), ["certificate-authority"] = proxy.file("pki/ca.crt") }
-  return box:write(name or "kubeconfig", kf.yaml.encode {
-    ["current-context"] = "c",
-    contexts = { { name = "c", context = { cluster = "the-cluster", user = "the-user" } } },
-    clusters = { { name = "the-cluster", cluster = kf.patch.merge(base, own_cluster or core.object()) } },
-    users = { { name = "the-user", user = user or core.object() } },
-  })
+  return box:write(
+    name or "kubeconfig",
+    kf.yaml.encode {
+      ["current-context"] = "c",
+      contexts = { { name = "c", context = { cluster = "the-cluster", user = "the-user" } } },
+      clusters = { { name = "the-cluster", cluster = kf.patch.merge(base, own_cluster or core.object()) } },
+      users = { { name = "the-user", user = user or core.object() } },
+    }
+  )
 end
 
 --- A user whose plugin gives tokens that the proxy honours for two seconds. Each run adds a line to `runs`.
 function proxy.brief_user(box)
-  local plugin = box:write("plugin", [[#!/bin/sh
+  local plugin = box:write(
+    "plugin",
+    [[#!/bin/sh
     echo >>"$0.runs"; t=$(($(date +%s) + 2))
     printf '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"until-%s"}}' $t
-  ]], "755")
+  ]],
+    "755"
+  )
   return { exec = { command = plugin, apiVersion = "client.authentication.k8s.io/v1", interactiveMode = "Never" } }
 end
 
 --- Gives { url, control, set(faults, seed), counts() }, to be closed.
 function proxy.start(certificate)
-  local process = shell.sandbox():spawn { "python3", shell.root .. "/spec/support/proxy.py", cluster.folder, certificate }
+  local process =
+    shell.sandbox():spawn { "python3", shell.root .. "/spec/support/proxy.py", cluster.folder, certificate }
   local front, control = process:await("ports (%d+) (%d+)")
   local self = { url = "https://127.0.0.1:" .. front, control = "http://127.0.0.1:" .. control }
-  local function order(json) return kf.json.decode(kf.http.request({ url = self.control, json = core.object(json) }).body) end
+  local function order(json)
+    return kf.json.decode(kf.http.request({ url = self.control, json = core.object(json) }).body)
+  end
   function self.set(faults, seed) order { faults = core.object(faults), seed = seed } end
   function self.counts() return order {} end
   return setmetatable(self, { __close = function() process:__close() end })
@@ -44,7 +54,8 @@ end
 
 local PIPELINE = [[
   local function log(name) return ("echo %s >>{{workspace}}/log; "):format(name) end
-  local first = kf.job { name = "first", command = log("first") .. "for i in 1 2 3; do echo line $i; sleep 0.4; done; echo 3 >$KFLUA_OUTPUT" }
+  local first = kf.job { name = "first", command = log("first") .. "for i in 1 2 3; do echo line $i; sleep 0.4; done; "
+    .. "until [ -e {{workspace}}/go ]; do sleep 0.1; done; echo 3 >$KFLUA_OUTPUT" }
   local items = kf.array({ name = "items", size = first:wait().outputs, command = log("{{index}}") .. "echo {{index}} >$KFLUA_OUTPUT" }):wait()
   local marks = 0
   for i = 1, 3 do kf.client():create { apiVersion = "v1", kind = "ConfigMap", metadata = { generateName = "mark-", labels = { mark = "" } } } end
@@ -59,10 +70,23 @@ function proxy.ride_out(faults, seed, meanwhile)
   local kubeconfig = proxy.kubeconfig(box, { server = front.url }, faults.unauthorized and proxy.brief_user(box))
   front.set(faults, seed)
   local driver <close> = box:start {
-    "--kubeconfig", kubeconfig, "-n", client.namespace, "--image", cluster.BUSYBOX, "--workspace", "workspace",
-    "--request-timeout", faults.freeze and "2" or "30", "--run-id", "r", "p.lua",
+    "--kubeconfig",
+    kubeconfig,
+    "-n",
+    client.namespace,
+    "--image",
+    cluster.BUSYBOX,
+    "--workspace",
+    "workspace",
+    "--request-timeout",
+    faults.freeze and "2" or "30",
+    "--run-id",
+    "r",
+    "p.lua",
   }
   if meanwhile then meanwhile(driver) end
+  core.fs.make_folder(folder .. "/r")
+  core.fs.write(folder .. "/r/go", "")
   local result = driver:wait()
   assert.equal('[[0,1,2],3,"line 1\\nline 2\\nline 3\\n"]\n', result.stdout, result.stderr)
   local lines = core.split_lines(core.fs.read(folder .. "/r/log"))

@@ -3,7 +3,8 @@ local core = require "kflua.core"
 
 local values = {}
 
-local TEXTS = { "", "a", "b", "a/b", "~", "~1", "-", "0", "1", "01", "é", "😀", "yes", "null", "1e3", " x ", "a\nb\n", "<<" }
+local TEXTS =
+  { "", "a", "b", "a/b", "~", "~1", "-", "0", "1", "01", "é", "😀", "yes", "null", "1e3", " x ", "a\nb\n", "<<" }
 local SCALARS = { true, false, core.null, 0, -1, 0.1, 1e300, math.maxinteger, math.mininteger, "\0\127\u{85}\u{2028}" }
 
 local function pick(list) return list[math.random(#list)] end

@@ -31,7 +31,9 @@ describe("kf.json", function()
   end)
 
   it("keeps [] from {}, and every digit", function()
-    for text in ("[] {} [[],{}] null 9007199254740993 -9223372036854775808 0.1 0.30000000000000004 5e-324"):gmatch("%S+") do
+    for text in
+      ("[] {} [[],{}] null 9007199254740993 -9223372036854775808 0.1 0.30000000000000004 5e-324"):gmatch("%S+")
+    do
       assert.equal(text, encode(decode(text)))
     end
     assert.equal("integer", math.type(decode "3"))

@@ -7,11 +7,22 @@ local tables = require "kflua.base.tables"
 
 local function pod(container, spec)
   local containers = { tables.merge({ name = "main", image = "python:3.12" }, container) }
-  return { apiVersion = "v1", kind = "Pod", metadata = { name = "p" }, spec = tables.merge(spec, { containers = containers }) }
+  return {
+    apiVersion = "v1",
+    kind = "Pod",
+    metadata = { name = "p" },
+    spec = tables.merge(spec, { containers = containers }),
+  }
 end
 
 local function fields(name, settings, object)
-  return table.concat(tables.map(kf.policy.check({ name }, object, { settings = settings }).violations, function(each) return each.field end), " ")
+  return table.concat(
+    tables.map(
+      kf.policy.check({ name }, object, { settings = settings }).violations,
+      function(each) return each.field end
+    ),
+    " "
+  )
 end
 
 describe("the stock policies", function()
@@ -25,7 +36,10 @@ describe("the stock policies", function()
       ["reg.example:5000/team-b/a:latest"] = { false, false },
     } do
       local object = pod { image = image }
-      assert.same({ image, verdicts }, { image, { fields("allowed-registries", allowed, object) == "", fields("no-latest-tag", {}, object) == "" } })
+      assert.same(
+        { image, verdicts },
+        { image, { fields("allowed-registries", allowed, object) == "", fields("no-latest-tag", {}, object) == "" } }
+      )
     end
   end)
 
@@ -35,30 +49,64 @@ describe("the stock policies", function()
       replicas.template.spec.containers[1].resources = { limits = { ["nvidia.com/gpu"] = 2 } }
     end
     local batch = { kind = "Job", spec = { parallelism = 5, template = job.spec.pytorchReplicaSpecs.Master.template } }
-    assert.same({ "", "spec", "spec" }, { fields("max-gpus", { limit = 8 }, job), fields("max-gpus", { limit = 7 }, job), fields("max-gpus", { limit = 9 }, batch) })
+    assert.same(
+      { "", "spec", "spec" },
+      {
+        fields("max-gpus", { limit = 8 }, job),
+        fields("max-gpus", { limit = 7 }, job),
+        fields("max-gpus", { limit = 9 }, batch),
+      }
+    )
   end)
 
   it("the others name each field at fault", function()
-    assert.equal("spec.containers[0].resources.requests", fields("required-resources", {}, pod { resources = { limits = { memory = "1Gi" } } }))
+    assert.equal(
+      "spec.containers[0].resources.requests",
+      fields("required-resources", {}, pod { resources = { limits = { memory = "1Gi" } } })
+    )
     assert.equal("metadata.labels metadata.labels", fields("required-labels", { labels = { "a", "b" } }, pod()))
-    local wild = pod({ securityContext = { privileged = true } }, { hostNetwork = true, volumes = { { hostPath = { path = "/" } } } })
-    assert.equal("spec.hostNetwork spec.volumes[0].hostPath spec.containers[0].securityContext.privileged", fields("no-privileged", {}, wild))
-    assert.equal("spec.activeDeadlineSeconds", fields("max-run-time", { limit = "1h" }, pod({}, { activeDeadlineSeconds = 3601 })))
+    local wild = pod(
+      { securityContext = { privileged = true } },
+      { hostNetwork = true, volumes = { { hostPath = { path = "/" } } } }
+    )
+    assert.equal(
+      "spec.hostNetwork spec.volumes[0].hostPath spec.containers[0].securityContext.privileged",
+      fields("no-privileged", {}, wild)
+    )
+    assert.equal(
+      "spec.activeDeadlineSeconds",
+      fields("max-run-time", { limit = "1h" }, pod({}, { activeDeadlineSeconds = 3601 }))
+    )
   end)
 
   it("defaults and max-run-time fill in only what is unsaid", function()
     local job = job_of("TFJob", "j", { Worker = { 1, nodeSelector = { pool = "mine" } } })
-    local settings = { defaults = { scheduler = "s", ttl = "1m", ["node-selector"] = { pool = "batch", zone = "a" }, tolerations = { { key = "k" } } }, ["max-run-time"] = { limit = "1h" } }
+    local settings = {
+      defaults = {
+        scheduler = "s",
+        ttl = "1m",
+        ["node-selector"] = { pool = "batch", zone = "a" },
+        tolerations = { { key = "k" } },
+      },
+      ["max-run-time"] = { limit = "1h" },
+    }
     local spec = kf.policy.check({ "defaults", "max-run-time" }, job, { settings = settings }).object.spec
     local made = spec.tfReplicaSpecs.Worker.template.spec
     assert.same({ ttlSecondsAfterFinished = 60, activeDeadlineSeconds = 3600 }, spec.runPolicy)
-    assert.same({ "s", { pool = "mine", zone = "a" }, { { key = "k" } } }, { made.schedulerName, made.nodeSelector, made.tolerations })
+    assert.same(
+      { "s", { pool = "mine", zone = "a" }, { { key = "k" } } },
+      { made.schedulerName, made.nodeSelector, made.tolerations }
+    )
   end)
 end)
 
 describe("the policy engine", function()
   local function check(source, configuration)
-    local box = shell.sandbox { ["mine.lua"] = source, ["pod.json"] = kf.json.encode(pod()), ["kflua.yaml"] = configuration or "" }
+    local box = shell.sandbox {
+      ["mine.lua"] = source,
+      ["pod.json"] = kf.json.encode(pod()),
+      ["kflua.yaml"] = configuration or "",
+    }
     return box:run { "check", "--policy", "mine.lua", "pod.json" }
   end
 
@@ -87,8 +135,16 @@ describe("the policy engine", function()
 
   it("is never silently off", function()
     local fine = "return { validate = function() end }"
-    expect.exit(check(fine, "image: a\npolicys: {}"), 2, "kflua.yaml:2: unknown setting 'policys' (did you mean 'policy'?)")
-    expect.exit(check(fine, "policies:\n  no-latest-tag: true\n  max-gpu: { limit: 1 }"), 2, "kflua.yaml:3: unknown policy 'max-gpu' (did you mean 'max-gpus'?)")
+    expect.exit(
+      check(fine, "image: a\npolicys: {}"),
+      2,
+      "kflua.yaml:2: unknown setting 'policys' (did you mean 'policy'?)"
+    )
+    expect.exit(
+      check(fine, "policies:\n  no-latest-tag: true\n  max-gpu: { limit: 1 }"),
+      2,
+      "kflua.yaml:3: unknown policy 'max-gpu' (did you mean 'max-gpus'?)"
+    )
     expect.exit(check(fine, "policies:\n  max-gpus:\n    limt: 1"), 2, "kflua.yaml:3: max-gpus: unknown setting 'limt'")
     expect.exit(check("return { valdate = function() end }"), 2, "did you mean 'validate'")
   end)
@@ -96,8 +152,12 @@ describe("the policy engine", function()
   it("checks a pipeline past its first denial, as far as a dry run gets", function()
     local box = shell.sandbox { ["kflua.yaml"] = "policies: { no-latest-tag: true }" }
     box:script 'kf.job { name = "a", image = "a" } print(kf.job({ name = "b", image = "b" }):wait().outputs) kf.job { name = "c", image = "c" }'
-    local report = kf.json.decode(expect.exit(box:run { "check", "-o", "json", "p.lua" }, 3, "the dry run stops here").stdout)
-    assert.same({ 2, "no-latest-tag", "spec.template.spec.containers[0].image" }, { #report.violations, report.violations[2].policy, report.violations[2].field })
+    local report =
+      kf.json.decode(expect.exit(box:run { "check", "-o", "json", "p.lua" }, 3, "the dry run stops here").stdout)
+    assert.same(
+      { 2, "no-latest-tag", "spec.template.spec.containers[0].image" },
+      { #report.violations, report.violations[2].policy, report.violations[2].field }
+    )
   end)
 end)
 

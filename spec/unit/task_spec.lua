@@ -20,7 +20,9 @@ describe("tasks", function()
   end)
 
   it("can wait in a coroutine, a sort and a gsub", function()
-    local function slowly(value) return kf.spawn(function() return kf.sleep(0) or value end):wait() end
+    local function slowly(value)
+      return kf.spawn(function() return kf.sleep(0) or value end):wait()
+    end
     kf.spawn(function()
       local list = { 3, 1, 2 }
       table.sort(list, function(a, b) return slowly(a < b) end)
@@ -104,7 +106,10 @@ end)
 
 describe("kf.all", function()
   it("keeps the order", function()
-    assert.same({ "slow", "quick" }, kf.all { function() return kf.sleep(0.01) or "slow" end, function() return "quick" end })
+    assert.same(
+      { "slow", "quick" },
+      kf.all { function() return kf.sleep(0.01) or "slow" end, function() return "quick" end }
+    )
     assert.same({}, kf.all {})
   end)
 
@@ -118,13 +123,19 @@ end)
 describe("kf.any", function()
   it("gives the first success and its position", function()
     local log = {}
-    assert.same({ "won", 3 }, { kf.any { kf.spawn(error, "lost"), sleeper(log, "rest"), function() return kf.sleep(0.001) or "won" end } })
+    assert.same(
+      { "won", 3 },
+      { kf.any { kf.spawn(error, "lost"), sleeper(log, "rest"), function() return kf.sleep(0.001) or "won" end } }
+    )
     assert.equal("Cancelled", log.rest)
   end)
 
-  it("raises the first failure if there is no success", function()
-    assert.same({ false, "one" }, { pcall(kf.any, { kf.spawn(error, "one", 0), kf.spawn(error, "two", 0) }) })
-  end)
+  it(
+    "raises the first failure if there is no success",
+    function()
+      assert.same({ false, "one" }, { pcall(kf.any, { kf.spawn(error, "one", 0), kf.spawn(error, "two", 0) }) })
+    end
+  )
 end)
 
 describe("kf.map", function()
@@ -157,13 +168,20 @@ describe("kf.timeout and kf.retry", function()
   end)
 
   it("retry for as long as they are told", function()
-    assert.equal(3, kf.retry({ attempts = 3, delay = 0 }, function(attempt) return attempt < 3 and error("no") or attempt end))
+    assert.equal(
+      3,
+      kf.retry({ attempts = 3, delay = 0 }, function(attempt) return attempt < 3 and error("no") or attempt end)
+    )
     local options = { attempts = 5, delay = 0, when = function(err) return err == 1 end }
     assert.same({ false, 2 }, { pcall(kf.retry, options, error) })
   end)
 
   it("blame the caller for an unknown option", function()
-    local err = expect.raises("Usage", "unknown option 'atempts' (did you mean 'attempts'?)", function() kf.retry({ atempts = 1 }, print) end)
+    local err = expect.raises(
+      "Usage",
+      "unknown option 'atempts' (did you mean 'attempts'?)",
+      function() kf.retry({ atempts = 1 }, print) end
+    )
     assert.matches("^spec/unit/task_spec.lua:%d+: ", "" .. err)
   end)
 end)

@@ -3,8 +3,10 @@ local kf = require "kflua"
 
 describe("kf.quantity", function()
   it("reads what the server reads", function()
-    for text, value in ([[1=1 +1=1 -1=-1 .5=0.5 5.=5 100m=0.1 1u=1e-6 1n=1e-9 1k=1000 1M=1e6 1E=1e18 1e3=1000 1E3=1000
-      1e-2=0.01 1Ki=1024 1.5Gi=1610612736 1536Mi=1610612736 1Ei=1152921504606846976]]):gmatch("(%S+)=(%S+)") do
+    for text, value in
+      ([[1=1 +1=1 -1=-1 .5=0.5 5.=5 100m=0.1 1u=1e-6 1n=1e-9 1k=1000 1M=1e6 1E=1e18 1e3=1000 1E3=1000
+      1e-2=0.01 1Ki=1024 1.5Gi=1610612736 1536Mi=1610612736 1Ei=1152921504606846976]]):gmatch("(%S+)=(%S+)")
+    do
       assert.equal(tonumber(value), kf.quantity(text), text)
     end
     assert.equal(0.25, kf.quantity(0.25))
@@ -22,9 +24,9 @@ end)
 
 describe("kf.duration", function()
   it("reads Go's spelling, days and seconds", function()
-    for text, value in ("1h30m=5400 1.5h=5400 .5s=0.5 5.s=5 1s1s=2 -1s=-1 0=0 90=90 7d=604800 5ms=0.005 1µs=1e-6"):gmatch(
-      "(%S+)=(%S+)"
-    ) do
+    for text, value in
+      ("1h30m=5400 1.5h=5400 .5s=0.5 5.s=5 1s1s=2 -1s=-1 0=0 90=90 7d=604800 5ms=0.005 1µs=1e-6"):gmatch("(%S+)=(%S+)")
+    do
       assert.equal(tonumber(value), kf.duration(text), text)
     end
   end)

@@ -15,31 +15,64 @@ local function wait(states, options)
 end
 
 describe("kf.wait_for", function()
-  it("gives the object that is in a target state", function()
-    assert.equal(3, (wait({ "a", "b", "done" }, { pending = { "a", "b" }, target = { "done" } })))
-  end)
+  it(
+    "gives the object that is in a target state",
+    function() assert.equal(3, (wait({ "a", "b", "done" }, { pending = { "a", "b" }, target = { "done" } }))) end
+  )
 
-  it("counts hits in a row: a pending state resets them, and a miss does not", function()
-    assert.equal(5, (wait({ "done", "a", "done", false, "done" }, { pending = "a", target = "done", continuous_target_occurence = 2 })))
-  end)
+  it(
+    "counts hits in a row: a pending state resets them, and a miss does not",
+    function()
+      assert.equal(
+        5,
+        (
+          wait(
+            { "done", "a", "done", false, "done" },
+            { pending = "a", target = "done", continuous_target_occurence = 2 }
+          )
+        )
+      )
+    end
+  )
 
-  it("waits for absence if there is no target", function()
-    assert.same({ nil, 2 }, { wait({ "going", false }, { pending = "going" }) })
-  end)
+  it(
+    "waits for absence if there is no target",
+    function() assert.same({ nil, 2 }, { wait({ "going", false }, { pending = "going" }) }) end
+  )
 
   it("gives up after too many misses in a row", function()
     local states = { false, false, "a", false, false, false }
-    assert.equal(3, expect.raises("NotFound", "3 checks", wait, states, { pending = "a", target = "b", not_found_checks = 2 }).checks)
+    assert.equal(
+      3,
+      expect.raises("NotFound", "3 checks", wait, states, { pending = "a", target = "b", not_found_checks = 2 }).checks
+    )
   end)
 
   it("refuses a state in neither list, unless none is pending", function()
-    assert.equal(1, expect.raises("UnexpectedState", "unexpected state odd, waiting for state b", wait, { "odd" }, { pending = "a", target = "b" }).object)
+    assert.equal(
+      1,
+      expect.raises(
+        "UnexpectedState",
+        "unexpected state odd, waiting for state b",
+        wait,
+        { "odd" },
+        { pending = "a", target = "b" }
+      ).object
+    )
     assert.equal(2, (wait({ "odd", "b" }, { target = "b" })))
   end)
 
   it("ends at an error, which keeps its kind", function()
-    expect.raises("Forbidden", "no", kf.wait_for, { target = "a", refresh = function() error(kf.error("Forbidden", "no")) end })
-    assert.equal(1, expect.raises("Failed", "no", kf.wait_for, { target = "a", refresh = function() return 1, "a", "no" end }).object)
+    expect.raises(
+      "Forbidden",
+      "no",
+      kf.wait_for,
+      { target = "a", refresh = function() error(kf.error("Forbidden", "no")) end }
+    )
+    assert.equal(
+      1,
+      expect.raises("Failed", "no", kf.wait_for, { target = "a", refresh = function() return 1, "a", "no" end }).object
+    )
   end)
 
   it("times out with the last state, and at once for 0", function()
@@ -54,7 +87,12 @@ describe("kf.wait_for", function()
       return function() return kf.sleep(seconds) or "object", "b" end
     end
     assert.equal("object", kf.wait_for { target = "b", timeout = 0.5, refresh = after(0.6) })
-    expect.raises("Timeout", "state b", kf.wait_for, { target = "b", timeout = 0.01, grace = 0.01, refresh = after(1e6) })
+    expect.raises(
+      "Timeout",
+      "state b",
+      kf.wait_for,
+      { target = "b", timeout = 0.01, grace = 0.01, refresh = after(1e6) }
+    )
   end)
 
   it("backs off as Terraform does", function()

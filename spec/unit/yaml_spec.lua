@@ -12,7 +12,10 @@ describe("kf.yaml", function()
     assert.equal('[[true,false,true,"yEs",null,null]]', as_json "[yes, OFF, y, yEs, ~, Null]")
     assert.equal("[[493,493,89,31,5,1000,12]]", as_json "[0755, 0o755, 089, 0X1f, 0b101, 1_000, +12]")
     assert.equal("[[1000,1,1.1,0.5,9007199254740993]]", as_json "[1e3, 1.0, 1.10, .5, 9007199254740993]")
-    assert.equal('[["12:30","2001-12-14","100m","_1","0o8","1e999"]]', as_json "[12:30, 2001-12-14, 100m, _1, 0o8, 1e999]")
+    assert.equal(
+      '[["12:30","2001-12-14","100m","_1","0o8","1e999"]]',
+      as_json "[12:30, 2001-12-14, 100m, _1, 0o8, 1e999]"
+    )
     assert.equal('[["1",1,"hi","1"]]', as_json '[!!str 1, !!int "1", !!binary aGk=, !foo 1]')
     assert.equal('[{"1.5":3,"16":2,"true":1}]', as_json "{yes: 1, 0x10: 2, 1.50: 3}")
   end)

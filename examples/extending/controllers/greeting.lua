@@ -8,6 +8,8 @@ return {
   reconcile = function(greeting, owned)
     if owned[1] then return { status = { phase = "Delivered" } } end
     local data = { text = "Hello, " .. greeting.spec.to }
-    return { create = { { apiVersion = "v1", kind = "ConfigMap", metadata = { name = greeting.metadata.name }, data = data } } }
+    return {
+      create = { { apiVersion = "v1", kind = "ConfigMap", metadata = { name = greeting.metadata.name }, data = data } },
+    }
   end,
 }

@@ -4,6 +4,8 @@
 return {
   api_version = "example.org/v1",
   kind = "Greeting",
-  state = function(greeting) return { state = (greeting.status or {}).phase == "Delivered" and "Succeeded" or "Running" } end,
+  state = function(greeting)
+    return { state = (greeting.status or {}).phase == "Delivered" and "Succeeded" or "Running" }
+  end,
   pod_selector = function(greeting) return { greeting = greeting.metadata.name } end,
 }

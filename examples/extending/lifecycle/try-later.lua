@@ -3,6 +3,8 @@
 ---@type kflua.LifecycleScript
 return {
   decide = function(attempt, step)
-    if attempt.exit_code == 75 and #step.history < 5 then return { action = "retry", after = 2 ^ #step.history, free = true } end
+    if attempt.exit_code == 75 and #step.history < 5 then
+      return { action = "retry", after = 2 ^ #step.history, free = true }
+    end
   end,
 }

@@ -8,6 +8,8 @@ return {
     end
   end,
   validate = function(object, ctx)
-    if ctx.pods[1] and not (object.metadata.labels or {}).team then ctx:deny("say whose it is", "metadata.labels.team") end
+    if ctx.pods[1] and not (object.metadata.labels or {}).team then
+      ctx:deny("say whose it is", "metadata.labels.team")
+    end
   end,
 }

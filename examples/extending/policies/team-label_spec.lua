@@ -5,7 +5,10 @@ local POLICY = debug.getinfo(1, "S").source:match("^@(.*)_spec%.lua$") .. ".lua"
 
 local function check(labels)
   local spec = { containers = { { name = "main", image = "busybox:1.36" } } }
-  return kf.policy.check({ POLICY }, { apiVersion = "v1", kind = "Pod", metadata = { name = "p", labels = labels }, spec = spec })
+  return kf.policy.check(
+    { POLICY },
+    { apiVersion = "v1", kind = "Pod", metadata = { name = "p", labels = labels }, spec = spec }
+  )
 end
 
 describe("team-label", function()

@@ -51,7 +51,9 @@ end
 ---@return string
 function reading.main_of(pod)
   local containers = dig(pod, "spec", "containers")
-  return (tables.named(containers, dig(pod.metadata, "annotations", "kflua/main") or "main") or dig(containers, 1) or { name = "main" }).name
+  return (tables.named(containers, dig(pod.metadata, "annotations", "kflua/main") or "main") or dig(containers, 1) or {
+    name = "main",
+  }).name
 end
 
 ---@param text? string

@@ -16,7 +16,9 @@ local function resources_for(session, rules)
   local function add(resource) wanted[resource.group .. "/" .. resource.plural] = resource end
   add(resources.known.configmaps)
   for _, resource in ipairs(backend:resources()) do
-    if session.scripts:kind_of { apiVersion = resources.api_version(resource), kind = resource.kind } then add(resource) end
+    if session.scripts:kind_of { apiVersion = resources.api_version(resource), kind = resource.kind } then
+      add(resource)
+    end
   end
   for _, rule in ipairs(rules) do
     for _, word in ipairs(rule.kinds) do
@@ -35,12 +37,22 @@ end
 local function folders(home, namespace)
   local list = {}
   local function add(path, holds, place, owner)
-    local metadata = { name = path, namespace = place, creationTimestamp = core.time.format((select(4, core.fs.stat(path)))), ownerReferences = { owner } }
+    local metadata = {
+      name = path,
+      namespace = place,
+      creationTimestamp = core.time.format((select(4, core.fs.stat(path)))),
+      ownerReferences = { owner },
+    }
     list[#list + 1] = { kind = "Folder", holds = holds, metadata = metadata }
   end
   for _, place in ipairs(namespace and { namespace } or core.fs.list(home .. "/workspaces") or {}) do
     for _, id in ipairs(core.fs.list(("%s/workspaces/%s"):format(home, place)) or {}) do
-      add(("%s/workspaces/%s/%s"):format(home, place, id), "workspace", place, { kind = "ConfigMap", name = "kflua-" .. id })
+      add(
+        ("%s/workspaces/%s/%s"):format(home, place, id),
+        "workspace",
+        place,
+        { kind = "ConfigMap", name = "kflua-" .. id }
+      )
     end
   end
   for _, uid in ipairs(core.fs.list(home .. "/pods") or {}) do
@@ -67,9 +79,14 @@ return function(session, rules, options)
   local wanted = resources_for(session, rules)
   local order = tables.map(core.keys(wanted), function(key) return key ~= "/configmaps" and wanted[key] or nil end)
   for _, resource in ipairs(tables.append(order, { wanted["/configmaps"] })) do
-    local request = { resource = resource, namespace = resource.namespaced and not (home and resource.kind == "Pod") and namespace or nil }
+    local request = {
+      resource = resource,
+      namespace = resource.namespaced and not (home and resource.kind == "Pod") and namespace or nil,
+    }
     local ok, list = tasks.try(pages.all, backend, request, function(object)
-      if tables.dig(object.metadata, "labels", "kflua/run") and not tables.dig(object.data, "format") then object.data, object.binaryData = nil, nil end
+      if tables.dig(object.metadata, "labels", "kflua/run") and not tables.dig(object.data, "format") then
+        object.data, object.binaryData = nil, nil
+      end
     end)
     if not ok and not (core.is_error(list, "Forbidden") and resource.group:find("%.")) then error(list, 0) end
     tables.append(all, ok and list or nil)
@@ -77,10 +94,18 @@ return function(session, rules, options)
   for _, object in ipairs(all) do
     local labels = object.metadata.labels or {}
     local is_here = not namespace or (object.metadata.namespace or namespace) == namespace
-    chosen[object.metadata.uid] = is_here and (options.selector and matches(object) or not options.selector and (labels["kflua/run"] or labels["kflua/submitted"]))
+    chosen[object.metadata.uid] = is_here
+      and (
+        options.selector and matches(object)
+        or not options.selector and (labels["kflua/run"] or labels["kflua/submitted"])
+      )
   end
   for _, object in ipairs(all) do
-    eligible[object] = (chosen[object.metadata.uid] or chosen[tables.dig(object.metadata, "ownerReferences", 1, "uid") or ""]) and true or nil
+    eligible[object] = (
+      chosen[object.metadata.uid] or chosen[tables.dig(object.metadata, "ownerReferences", 1, "uid") or ""]
+    )
+        and true
+      or nil
   end
   return tables.append(objects, all), eligible
 end

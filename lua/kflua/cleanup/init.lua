@@ -16,8 +16,13 @@ local cleanup = {}
 ---@return table[]
 function cleanup.rules(settings, only)
   local session, entries, wanted = Session.current(), {}, tables.set(table.concat(only or {}, " "))
-  local function entry_for(name, values) return { name = name, settings = values, where = function() return "cleanup" end } end
-  local given = tables.map(core.keys(tables.merge(wanted, settings)), function(name) return entry_for(name, tables.dig(settings, name) or {}) end)
+  local function entry_for(name, values)
+    return { name = name, settings = values, where = function() return "cleanup" end }
+  end
+  local given = tables.map(
+    core.keys(tables.merge(wanted, settings)),
+    function(name) return entry_for(name, tables.dig(settings, name) or {}) end
+  )
   for _, entry in ipairs(tables.append(tables.append({}, session.settings.cleanup), given)) do
     local declared = Scripts.load("cleanup", session.scripts:configured("cleanup", entry)).settings
     entries[entry.name] = tables.merge(entries[entry.name], Scripts.settings_for(declared, entry))
@@ -25,7 +30,9 @@ function cleanup.rules(settings, only)
   return tables.map(session.scripts:list("cleanup"), function(script)
     local rule = Scripts.load("cleanup", script)
     local configured = entries[script.name] or Scripts.settings_for(rule.settings, entry_for(script.name, {}))
-    return (not next(wanted) or wanted[script.name]) and tables.merge(rule, { name = script.name, configured = configured }) or nil
+    return (not next(wanted) or wanted[script.name])
+        and tables.merge(rule, { name = script.name, configured = configured })
+      or nil
   end)
 end
 
@@ -36,9 +43,10 @@ end
 ---@return kflua.CleanupAction[] deletes
 ---@return kflua.CleanupAction[] later What will be due `after` so many seconds.
 function cleanup.plan(rules, objects, now)
-  rules = tables.map(check.argument("kf.cleanup.plan: the rules", rules, check.list(check.table)), function(rule, i)
-    return tables.merge({ name = tostring(i) }, rule)
-  end)
+  rules = tables.map(
+    check.argument("kf.cleanup.plan: the rules", rules, check.list(check.table)),
+    function(rule, i) return tables.merge({ name = tostring(i) }, rule) end
+  )
   objects = check.argument("kf.cleanup.plan: the objects", objects, check.list(check.table))
   return plan(rules, objects, check.argument("kf.cleanup.plan: the time", now, check.number), Session.current().scripts)
 end
@@ -54,13 +62,18 @@ function cleanup.find(rules, options)
     error(core.error("Usage", "no cluster is configured; --local cleans the local backend"))
   end
   local objects, eligible = require("kflua.cleanup.gather")(session, rules, options)
-  return (cleanup.plan(
-    tables.map(rules, function(rule)
-      return tables.merge(rule, { decide = function(object, ctx) return eligible[object] and rule.decide(object, ctx) or nil end })
-    end),
-    objects,
-    core.time.now()
-  ))
+  return (
+    cleanup.plan(
+      tables.map(rules, function(rule)
+        return tables.merge(
+          rule,
+          { decide = function(object, ctx) return eligible[object] and rule.decide(object, ctx) or nil end }
+        )
+      end),
+      objects,
+      core.time.now()
+    )
+  )
 end
 
 --- Deletes the very objects that were judged. Each action gets `deleted`, or an `error`.
@@ -69,13 +82,21 @@ end
 function cleanup.apply(actions)
   local client, failures = Session.current():client(), 0
   tasks.each(#actions, 8, function(i)
-    local action, metadata = actions[i] --[[@as table]], actions[i].object.metadata
+    local action, metadata =
+      actions[i], --[[@as table]]
+      actions[i].object.metadata
     local ok, err
     if action.kind == "Folder" and client.is_local then
       ok, err = tasks.try(core.fs.remove, metadata.name)
     else -- a run that has been resumed since has another version
       local version = action.kind == "run" and metadata.resourceVersion or nil
-      ok, err = tasks.try(client.delete, client, action.object, metadata.name, { uid = metadata.uid, resource_version = version })
+      ok, err = tasks.try(
+        client.delete,
+        client,
+        action.object,
+        metadata.name,
+        { uid = metadata.uid, resource_version = version }
+      )
     end
     action.deleted = ok or core.is_error(err, "NotFound")
     action.error, failures = not action.deleted and tostring(err) or nil, failures + (action.deleted and 0 or 1)
@@ -94,8 +115,11 @@ function cleanup.run(rules, options)
   local ok, rows = not acts or cleanup.apply(actions), { { "KIND", "NAMESPACE", "NAME", "RULE", "REASON" } }
   for i, action in ipairs(actions) do
     local problem = action --[[@as table]].error
-    if problem then session.log:write("error", ("%s %s was not deleted: %s"):format(action.kind, action.name, problem)) end
-    rows[i + 1], action.object = { action.kind, action.namespace or "", action.name, action.rule, action.reason or "" }, nil
+    if problem then
+      session.log:write("error", ("%s %s was not deleted: %s"):format(action.kind, action.name, problem))
+    end
+    rows[i + 1], action.object =
+      { action.kind, action.namespace or "", action.name, action.rule, action.reason or "" }, nil
   end
   require("kflua").show(actions, function() return actions[1] and rows or "there is nothing to delete\n" end)
   if actions[1] and not acts then session.log:write("info", "nothing was deleted; --yes deletes these") end

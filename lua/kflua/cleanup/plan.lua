@@ -55,7 +55,8 @@ local function facts_of(object, now, scripts)
     facts.finished_at = facts.run.finished_at
   elseif kind then
     facts.status = kind.state(object)
-    facts.finished_at = (facts.status.state == "Succeeded" or facts.status.state == "Failed") and end_time(object) or nil
+    facts.finished_at = (facts.status.state == "Succeeded" or facts.status.state == "Failed") and end_time(object)
+      or nil
   end
   return facts
 end
@@ -98,10 +99,17 @@ end
 local function is_of_kind(word, facts)
   local object = facts.object
   if word == "run" then return facts.run ~= nil end
-  if word == "any-job" then return facts.status ~= nil and not dig(object.metadata, "ownerReferences", 1, "controller") end
+  if word == "any-job" then
+    return facts.status ~= nil and not dig(object.metadata, "ownerReferences", 1, "controller")
+  end
   local name, kind = word:lower():match("^[^.]*"), object.kind:lower()
   local known = resources.known[kind .. "s"]
-  return name == kind or name == kind .. "s" or name == kind .. "es" or name == kind:gsub("y$", "ies") or known and name == known.short_names[1] or false
+  return name == kind
+    or name == kind .. "s"
+    or name == kind .. "es"
+    or name == kind:gsub("y$", "ies")
+    or known and name == known.short_names[1]
+    or false
 end
 
 ---@param rule table
@@ -113,10 +121,21 @@ local function ask(rule, facts, ctx)
     if is_of_kind(word, facts) then
       local settings = type(rule.configured) == "table" and rule.configured or {}
       local ok, verdict = pcall(rule.decide, facts.object, tables.merge(facts, ctx, { settings = settings }))
-      local is_valid = ok and (verdict == nil or type(verdict) == "table" and (verdict.action == "delete" or tonumber(verdict.after)))
+      local is_valid = ok
+        and (verdict == nil or type(verdict) == "table" and (verdict.action == "delete" or tonumber(verdict.after)))
       if is_valid then return verdict end
       local cause = ok and "it gave neither a delete nor an `after`" or tostring(verdict)
-      error(core.error("Invalid", ("the cleanup rule %s failed on %s %s: %s"):format(rule.name, facts.object.kind, facts.object.metadata.name, cause)))
+      error(
+        core.error(
+          "Invalid",
+          ("the cleanup rule %s failed on %s %s: %s"):format(
+            rule.name,
+            facts.object.kind,
+            facts.object.metadata.name,
+            cause
+          )
+        )
+      )
     end
   end
 end
@@ -148,13 +167,14 @@ return function(rules, objects, now, scripts)
     local ctx = { now = now, find = function(kind, name) return index[key_of(kind, metadata.namespace, name)] end }
     for _, rule in ipairs(not (metadata.deletionTimestamp or is_driven(facts)) and rules or {}) do
       local verdict = not doomed[facts] and ask(rule, facts, ctx)
-      local action = verdict and tables.merge(verdict, {
-        rule = rule.name,
-        kind = facts.run and "run" or object.kind,
-        namespace = metadata.namespace,
-        name = facts.run and facts.run.id or metadata.name,
-        object = object,
-      })
+      local action = verdict
+        and tables.merge(verdict, {
+          rule = rule.name,
+          kind = facts.run and "run" or object.kind,
+          namespace = metadata.namespace,
+          name = facts.run and facts.run.id or metadata.name,
+          object = object,
+        })
       if action and action.action then doomed[facts] = action end
       if action and action.after and (not soonest or action.after < soonest.after) then soonest = action end
     end

@@ -36,7 +36,9 @@ local function choose(session, kinds)
       table.insert(is_served and chosen or missing, is_served and script or script.kind)
     end
   end
-  if next(wanted) then error(core.error("Usage", ("no controller script is for the kind '%s'"):format((next(wanted))))) end
+  if next(wanted) then
+    error(core.error("Usage", ("no controller script is for the kind '%s'"):format((next(wanted)))))
+  end
   local lack = ("%s does not serve %s"):format(session:backend().title, table.concat(missing, ", "))
   if #chosen == 0 then error(core.error("UnknownKind", lack .. "; `kflua controller --print-manifests` has CRDs")) end
   if #missing > 0 then session.log:write("info", lack) end
@@ -48,7 +50,9 @@ end
 ---@param loops table<any, kflua.Loop>
 local function serve(address, host, loops)
   local ip, port = address:match("^%[?(.-)%]?:(%d+)$")
-  if not port or tonumber(port) > 65535 then error(core.error("Usage", ("'%s' is not an address such as :8080"):format(address))) end
+  if not port or tonumber(port) > 65535 then
+    error(core.error("Usage", ("'%s' is not an address such as :8080"):format(address)))
+  end
   local listener <close>, bound = core.listen(ip == "" and "0.0.0.0" or ip, math.tointeger(tonumber(port)) or 0)
   host.log:write("info", ("serving /metrics and /healthz on port %d"):format(bound))
   local function metrics()
@@ -85,7 +89,13 @@ end
 function controller.run(given)
   local options, session = check.options("kf.controller.run", given, OPTIONS), Session.current()
   local scripts, loops, backend = choose(session, options.kinds), {}, session:backend()
-  local host = { backend = backend, namespace = options.namespace, log = session.log, metrics = Metrics.new(), settings = options.settings or {} }
+  local host = {
+    backend = backend,
+    namespace = options.namespace,
+    log = session.log,
+    metrics = Metrics.new(),
+    settings = options.settings or {},
+  }
   local leader = options.leader_elect ~= false and backend.name == "cluster" and Leader.new(backend)
   local _, err = pcall(tasks.group, function()
     if options.address then core.spawn("child", serve, options.address, host, loops) end

@@ -28,7 +28,9 @@ function Leader:send(verb, body)
   local request = { verb = verb, resource = resources.known.leases, namespace = self.backend.namespace, body = body }
   request.name, request.own, request.urgent = verb ~= "create" and NAME or nil, true, true
   local ok, reply = tasks.try(self.backend.request, self.backend, request)
-  return ok and reply or not (core.is_error(reply) and (reply.status == 404 or reply.status == 409)) and error(reply, 0) or nil
+  return ok and reply
+    or not (core.is_error(reply) and (reply.status == 404 or reply.status == 409)) and error(reply, 0)
+    or nil
 end
 
 ---@private
@@ -43,7 +45,12 @@ function Leader:claim(lease)
   local is_ours = tables.dig(lease, "spec", "holderIdentity") == self:identity()
   local body = core.patch.merge(lease or { apiVersion = "coordination.k8s.io/v1", kind = "Lease" }, {
     metadata = { name = NAME, annotations = { [HOLDER] = core.json.encode(self.holder) } },
-    spec = { holderIdentity = self:identity(), leaseDurationSeconds = LEASE_SECONDS, renewTime = now, acquireTime = not is_ours and now or nil },
+    spec = {
+      holderIdentity = self:identity(),
+      leaseDurationSeconds = LEASE_SECONDS,
+      renewTime = now,
+      acquireTime = not is_ours and now or nil,
+    },
   })
   body.spec.leaseTransitions = (body.spec.leaseTransitions or -1) + (is_ours and 0 or 1)
   self.lease = self:send(lease and "update" or "create", body)
@@ -58,7 +65,9 @@ function Leader:acquire(log)
   while true do
     local lease = self:send("get")
     local identity = tables.dig(lease, "spec", "holderIdentity") or ""
-    if lease and lease.metadata.resourceVersion ~= version then version, since = lease.metadata.resourceVersion, core.now() end
+    if lease and lease.metadata.resourceVersion ~= version then
+      version, since = lease.metadata.resourceVersion, core.now()
+    end
     local holder = header.holder { data = { holder = tables.dig(lease, "metadata", "annotations", HOLDER) } }
     local is_free = identity == "" or holder and header.is_alive(holder) == false or core.now() - since > LEASE_SECONDS
     if is_free and self:claim(lease) then return end
@@ -89,7 +98,9 @@ function Leader:guard()
 end
 
 function Leader:release()
-  if self.lease then self:send("update", core.patch.merge(self.lease, { spec = { holderIdentity = "", leaseDurationSeconds = 1 } })) end
+  if self.lease then
+    self:send("update", core.patch.merge(self.lease, { spec = { holderIdentity = "", leaseDurationSeconds = 1 } }))
+  end
 end
 
 return Leader

@@ -46,9 +46,11 @@ end
 ---@param script kflua.ControllerScript
 ---@return kflua.Loop
 function Loop.new(host, script)
-  local self = setmetatable({ host = host, script = script, queue = Queue.new(), owned = {}, unseen = {}, told = {} }, Loop)
+  local self =
+    setmetatable({ host = host, script = script, queue = Queue.new(), owned = {}, unseen = {}, told = {} }, Loop)
   local resource, generations = resources.by_type(host.backend, script.api_version, script.kind), {}
-  self.cache = Cache.start(host.backend, { resource = resource, namespace = resource.namespaced and host.namespace or nil })
+  self.cache =
+    Cache.start(host.backend, { resource = resource, namespace = resource.namespaced and host.namespace or nil })
   self.cache:listen("*", function(type, object, key)
     if type == "ERROR" then return self.queue:add("", true) end
     local generation = type ~= "DELETED" and object.metadata.generation or nil
@@ -69,10 +71,19 @@ function Loop:cache_of(kind)
   local backend, details = self.host.backend, type(kind) == "table" and kind or {}
   local name = type(kind) == "table" and ("%s %s %s"):format(kind.apiVersion, kind.kind, kind.selector) or kind
   if not self.owned[name] or self.owned[name].failure then
-    local resource = type(kind) == "table" and resources.by_type(backend, kind.apiVersion, kind.kind) or resources.by_name(backend, kind)
-    local request = { resource = resource, namespace = resource.namespaced and self.host.namespace or nil, query = { labelSelector = details.selector } }
+    local resource = type(kind) == "table" and resources.by_type(backend, kind.apiVersion, kind.kind)
+      or resources.by_name(backend, kind)
+    local request = {
+      resource = resource,
+      namespace = resource.namespaced and self.host.namespace or nil,
+      query = { labelSelector = details.selector },
+    }
     if self.owned[name] and not self.owned[name].failure then return self.owned[name]:sync() end -- begun meanwhile
-    local cache = Cache.start(backend, request, { trim = details.trim, group = function(object) return tables.dig(owner_of(object), "uid") end })
+    local cache = Cache.start(
+      backend,
+      request,
+      { trim = details.trim, group = function(object) return tables.dig(owner_of(object), "uid") end }
+    )
     cache:listen("*", function(type, object)
       local owner = type ~= "ERROR" and owner_of(object)
       if owner and owner.kind == self.script.kind then self.queue:add(key_of(object, owner.name)) end
@@ -112,7 +123,9 @@ function Loop:reconcile(object, writer, outcome)
     return writer:change_metadata { finalizers = tables.append(others, { script.finalizer }) }
   end
   local owns = script.owns
-  for _, kind in ipairs(type(owns) == "function" and owns(core.copy(object)) or owns or {} --[[@as table]]) do
+  for _, kind in
+    ipairs(type(owns) == "function" and owns(core.copy(object)) or owns or {} --[[@as table]])
+  do
     for _, member in tables.sorted(self:cache_of(kind):members(metadata.uid)) do
       owned[#owned + 1] = core.copy(member)
     end
@@ -150,7 +163,9 @@ function Loop:turn(key)
   if core.is_error(err, "LeaseLost") then error(err, 0) end
   if not ok and not core.is_error(err, "Conflict") and not core.is_error(err, "NotFound") then
     self.host.log:write("warn", ("%s %s: %s"):format(object.kind, key, tostring(err)))
-    if not (core.is_error(err) and err.status) then writer:tell { type = "Warning", reason = "ReconcileError", message = tostring(err) } end
+    if not (core.is_error(err) and err.status) then
+      writer:tell { type = "Warning", reason = "ReconcileError", message = tostring(err) }
+    end
   end
   return not ok, outcome.after and outcome.after - core.now()
 end

@@ -27,7 +27,12 @@ local function definition(kind, version)
     apiVersion = "apiextensions.k8s.io/v1",
     kind = "CustomResourceDefinition",
     metadata = { name = plural .. ".kubeflow.org" },
-    spec = { group = "kubeflow.org", scope = "Namespaced", names = { kind = kind, plural = plural }, versions = { served } },
+    spec = {
+      group = "kubeflow.org",
+      scope = "Namespaced",
+      names = { kind = kind, plural = plural },
+      versions = { served },
+    },
   }
 end
 
@@ -63,18 +68,22 @@ return function(options)
   local list, metadata, own, parts = core.list(), { name = NAME, namespace = options.namespace }, "", ""
   for kind, version in tables.sorted(KINDS) do
     list[#list + 1] = definition(kind, version)
-    own, parts = ("%s %ss"):format(own, kind:lower()), ("%s %ss/status %ss/finalizers"):format(parts, kind:lower(), kind:lower())
+    own, parts =
+      ("%s %ss"):format(own, kind:lower()), ("%s %ss/status %ss/finalizers"):format(parts, kind:lower(), kind:lower())
   end
   list[#list + 1] = { apiVersion = "v1", kind = "ServiceAccount", metadata = metadata }
   tables.append(list, grant("Role", options.namespace, { rule("coordination.k8s.io", "leases", "get create update") }))
-  tables.append(list, grant("ClusterRole", options.namespace, {
-    rule("kubeflow.org", own, "get list watch create update patch delete"),
-    rule("kubeflow.org", parts, "update"),
-    rule("", "pods services", "get list watch create delete"),
-    rule("batch", "jobs", "get list watch create delete"),
-    rule("", "pods/log configmaps", "get"),
-    rule("", "events", "create"),
-  }))
+  tables.append(
+    list,
+    grant("ClusterRole", options.namespace, {
+      rule("kubeflow.org", own, "get list watch create update patch delete"),
+      rule("kubeflow.org", parts, "update"),
+      rule("", "pods services", "get list watch create delete"),
+      rule("batch", "jobs", "get list watch create delete"),
+      rule("", "pods/log configmaps", "get"),
+      rule("", "events", "create"),
+    })
+  )
   local container = {
     name = "controller",
     image = options.image,

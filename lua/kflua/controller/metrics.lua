@@ -48,7 +48,8 @@ local function answer(socket, pages)
   end
   local page = pages[request:match("^GET ([^ ?]*)")]
   local body = page and page() or "not found\n"
-  local head = "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
+  local head =
+    "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
   socket:write(head:format(page and "200 OK" or "404 Not Found", #body) .. body)
 end
 

@@ -14,7 +14,9 @@ local Queue = {}
 Queue.__index = Queue
 
 ---@return kflua.WorkQueue
-function Queue.new() return setmetatable({ ready = Inbox.new(), wanted = {}, taken = {}, timers = {}, backoffs = {} }, Queue) end
+function Queue.new()
+  return setmetatable({ ready = Inbox.new(), wanted = {}, taken = {}, timers = {}, backoffs = {} }, Queue)
+end
 
 --- A key whose last turn failed waits for its timer, so that its own writes cannot make it spin.
 ---@param key string
@@ -43,10 +45,12 @@ function Queue:finish(key, has_failed, after)
   if has_failed then self.wanted[key] = nil end
   if self.wanted[key] then return self.ready:push(key) end
   local delay = math.min(after or math.huge, self.backoffs[key] or math.huge)
-  self.timers[key] = delay < math.huge and core.spawn("daemon", pcall, function()
-    core.sleep(delay)
-    self:add(key, true)
-  end) or nil
+  self.timers[key] = delay < math.huge
+      and core.spawn("daemon", pcall, function()
+        core.sleep(delay)
+        self:add(key, true)
+      end)
+    or nil
 end
 
 function Queue:close()

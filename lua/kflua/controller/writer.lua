@@ -36,10 +36,14 @@ end
 function Writer:send(target, request)
   local resource = resources.by_type(self.backend, target.apiVersion, target.kind)
   request.resource, request.guard = resource, self.guard
-  request.namespace = resource.namespaced and (target.metadata.namespace or self.object.metadata.namespace or self.backend.namespace) or nil
+  request.namespace = resource.namespaced
+      and (target.metadata.namespace or self.object.metadata.namespace or self.backend.namespace)
+    or nil
   request.name = request.verb ~= "create" and target.metadata.name or nil
   local reply, is_delete = self.backend:request(request), request.verb == "delete"
-  if target.kind ~= "Event" then table.insert(self.writes, { object = is_delete and target or reply, is_delete = is_delete }) end
+  if target.kind ~= "Event" then
+    table.insert(self.writes, { object = is_delete and target or reply, is_delete = is_delete })
+  end
   return reply
 end
 
@@ -54,7 +58,13 @@ function Writer:tell(event)
     apiVersion = "v1",
     kind = "Event",
     metadata = { name = metadata.name:sub(1, 200) .. "." .. digest },
-    involvedObject = { apiVersion = object.apiVersion, kind = object.kind, name = metadata.name, namespace = metadata.namespace, uid = metadata.uid },
+    involvedObject = {
+      apiVersion = object.apiVersion,
+      kind = object.kind,
+      name = metadata.name,
+      namespace = metadata.namespace,
+      uid = metadata.uid,
+    },
     type = event.type or "Normal",
     reason = event.reason,
     message = format.clip(event.message, 1000),
@@ -88,7 +98,11 @@ function Writer:attempt(verb, target, request, is_fine)
   elseif not ok and not (is_fine and core.is_error(reply, is_fine)) then
     self.failure = self.failure or reply
     if core.is_error(reply, "Conflict") then return end
-    self:tell { type = "Warning", reason = "Failed" .. verb .. target.kind, message = ("%s: %s"):format(title, tostring(reply)) }
+    self:tell {
+      type = "Warning",
+      reason = "Failed" .. verb .. target.kind,
+      message = ("%s: %s"):format(title, tostring(reply)),
+    }
   end
   return ok and reply or nil
 end
@@ -114,10 +128,12 @@ function Writer:act(plan)
     local body = { propagationPolicy = "Background", preconditions = { uid = target.metadata.uid } }
     self:attempt("Delete", target, { verb = "delete", body = body, metadata_only = true }, "NotFound")
   end
-  local owner = { apiVersion = object.apiVersion, kind = object.kind, name = object.metadata.name, uid = object.metadata.uid }
+  local owner =
+    { apiVersion = object.apiVersion, kind = object.kind, name = object.metadata.name, uid = object.metadata.uid }
   owner.controller, owner.blockOwnerDeletion = true, true
   for _, target in ipairs(plan.create or {}) do
-    local body = shape(tables.merge(target, { metadata = tables.merge(target.metadata, { ownerReferences = { owner } }) }))
+    local body =
+      shape(tables.merge(target, { metadata = tables.merge(target.metadata, { ownerReferences = { owner } }) }))
     self:attempt("Create", body, { verb = "create", body = body })
   end
   for _, target in ipairs(plan.update or {}) do

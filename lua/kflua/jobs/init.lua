@@ -46,7 +46,11 @@ end
 ---@return kflua.FoundJob
 local function found_job(job, kind)
   local labels = kind.pod_selector(job)
-  local pods = { namespace = job.metadata.namespace, selector = labels, field_selector = not labels and "metadata.name=" .. job.metadata.name or nil }
+  local pods = {
+    namespace = job.metadata.namespace,
+    selector = labels,
+    field_selector = not labels and "metadata.name=" .. job.metadata.name or nil,
+  }
   return { job = job, kind = kind, pods = pods }
 end
 
@@ -75,7 +79,12 @@ local function find(call, name, options)
   local is_name = not require("kflua.kube.names").problem(check.argument(call, name, check.text))
   local list, backend = is_name and search { type = options.type, name = name } or {}, Session.current():backend()
   if #list > 1 then
-    error(core.error("Usage", ("%s is both a %s and a %s: choose with --type"):format(name, list[1].job.kind, list[2].job.kind)))
+    error(
+      core.error(
+        "Usage",
+        ("%s is both a %s and a %s: choose with --type"):format(name, list[1].job.kind, list[2].job.kind)
+      )
+    )
   end
   local message = ("there is no run or job %s in the namespace %s of %s"):format(name, backend.namespace, backend.title)
   return list[1] or error(core.error("NotFound", message))
@@ -137,16 +146,26 @@ function jobs.list(options)
   options = check.options("kf.jobs.list", options, tables.merge(FINDING, { all_namespaces = check.boolean }))
   local found, pods = search(options), {}
   for _, each in ipairs(found) do
-    each.matches = selector.matcher { labelSelector = selector.text(each.pods.selector or ""), fieldSelector = each.pods.field_selector }
+    each.matches = selector.matcher {
+      labelSelector = selector.text(each.pods.selector or ""),
+      fieldSelector = each.pods.field_selector,
+    }
     pods[each] = {}
   end
-  for pod in found[1] and Session.current():client():each("pods", { all_namespaces = options.all_namespaces }) or function() end do
+  for pod in
+    found[1] and Session.current():client():each("pods", { all_namespaces = options.all_namespaces }) or function() end
+  do
     for _, each in ipairs(found) do
       if pod.metadata.namespace == each.pods.namespace and each.matches(pod) then table.insert(pods[each], pod) end
     end
   end
   local list = tables.map(found, function(each) return summarize(each.job, each.kind, pods[each], core.time.now()) end)
-  table.sort(list, function(a, b) return a.creationTimestamp > b.creationTimestamp or a.creationTimestamp == b.creationTimestamp and a.name < b.name end)
+  table.sort(
+    list,
+    function(a, b)
+      return a.creationTimestamp > b.creationTimestamp or a.creationTimestamp == b.creationTimestamp and a.name < b.name
+    end
+  )
   return list
 end
 
@@ -163,9 +182,20 @@ function jobs.get(name, options)
   summary.tensorboard = has_board and ("http://%s:%s"):format(host, board.spec.ports[1].nodePort) or nil
   for _, object in ipairs(options.events and tables.append({ found.job }, pods) or {}) do
     local events = client:list("events", { field_selector = "involvedObject.uid=" .. object.metadata.uid })
-    summary.events = tables.append(summary.events or core.list(), tables.map(events, function(event)
-      return { source = object.kind:lower() .. "/" .. object.metadata.name, type = event.type, time = event.metadata.creationTimestamp, message = event.message }
-    end))
+    summary.events = tables.append(
+      summary.events or core.list(),
+      tables.map(
+        events,
+        function(event)
+          return {
+            source = object.kind:lower() .. "/" .. object.metadata.name,
+            type = event.type,
+            time = event.metadata.creationTimestamp,
+            message = event.message,
+          }
+        end
+      )
+    )
   end
   return summary
 end
@@ -185,7 +215,8 @@ local LOG_OPTIONS = tables.merge(FINDING, {
 ---@param fn fun(line: string)
 function jobs.logs(job, options, fn)
   local session, checked = Session.current(), check.options("kf.jobs.logs", options, LOG_OPTIONS)
-  local found = type(job) == "table" and found_job(job, session.scripts:kind_of(job) --[[@as kflua.KindScript]]) or find("kf.jobs.logs", job, checked)
+  local found = type(job) == "table" and found_job(job, session.scripts:kind_of(job) --[[@as kflua.KindScript]])
+    or find("kf.jobs.logs", job, checked)
   require("kflua.jobs.logs")(session:client(), found, checked, fn)
 end
 

@@ -15,7 +15,9 @@ local function choose(found, pods, instance)
   local chosen
   for _, pod in ipairs(pods) do
     local fits = pod.metadata.name == instance or not instance and (not found.kind.is_lead or found.kind.is_lead(pod))
-    if fits and (not chosen or pod.metadata.creationTimestamp >= chosen.metadata.creationTimestamp) then chosen = pod end
+    if fits and (not chosen or pod.metadata.creationTimestamp >= chosen.metadata.creationTimestamp) then
+      chosen = pod
+    end
   end
   return chosen or not instance and #pods == 1 and pods[1] or nil
 end
@@ -24,7 +26,10 @@ end
 ---@param pod table
 ---@return string?
 local function container_of(pod)
-  if reading.of(pod).state ~= "Waiting" and tables.dig(pod, "status", "containerStatuses", 1, "state", "waiting") == nil then
+  if
+    reading.of(pod).state ~= "Waiting"
+    and tables.dig(pod, "status", "containerStatuses", 1, "state", "waiting") == nil
+  then
     return reading.main_of(pod)
   end
   for _, init in ipairs(tables.dig(pod, "status", "initContainerStatuses") or {}) do
@@ -40,7 +45,13 @@ end
 local function await_pod(client, found, instance)
   local function has_started()
     for event in client:watch("pods", found.pods) do
-      if choose(found, { event.object }, instance or found.kind.is_lead and not found.kind.is_lead(event.object) and "" or nil) then
+      if
+        choose(
+          found,
+          { event.object },
+          instance or found.kind.is_lead and not found.kind.is_lead(event.object) and "" or nil
+        )
+      then
         if reading.of(event.object).state ~= "Waiting" then return end
       end
     end
@@ -64,11 +75,25 @@ return function(client, found, options, fn)
   local pod, title = choose(found, pods, options.instance), ("%s %s"):format(found.job.kind, found.job.metadata.name)
   if not pod then
     local names = table.concat(tables.map(pods, function(each) return each.metadata.name end), ", ")
-    error(core.error("NotFound", #pods == 0 and title .. " has no pod" or ("choose one of the pods of %s with -i: %s"):format(title, names)))
+    error(
+      core.error(
+        "NotFound",
+        #pods == 0 and title .. " has no pod" or ("choose one of the pods of %s with -i: %s"):format(title, names)
+      )
+    )
   end
   local container = options.container or container_of(pod)
-  if not container then error(core.error("NotFound", ("the pod %s has not started; -f waits for it"):format(pod.metadata.name))) end
-  local query = { namespace = pod.metadata.namespace, container = container, follow = options.follow, tail = options.tail, since = options.since, timestamps = options.timestamps }
+  if not container then
+    error(core.error("NotFound", ("the pod %s has not started; -f waits for it"):format(pod.metadata.name)))
+  end
+  local query = {
+    namespace = pod.metadata.namespace,
+    container = container,
+    follow = options.follow,
+    tail = options.tail,
+    since = options.since,
+    timestamps = options.timestamps,
+  }
   if options.follow then
     for line in client:logs(pod.metadata.name, query) do
       fn(core.printable(line))

@@ -27,9 +27,15 @@ end
 local function start_trial(run, trial)
   local session, name, given = run:session(), trial.metadata.name, trial.spec.runSpec
   local is_here = not session.preview and run:backend().name == "local"
-  local folder = is_here and collector.file(trial.spec.metricsCollector) and run:backend():workspace(run.id).path .. "/" .. name or nil
-  local has_no_operator = (given.kind == "PyTorchJob" or given.kind == "TFJob") and not session.preview and not submitted.is_served(session, given)
-  local options = { name = name, clean_pods = not trial.spec.retainRun and "All" or nil, via = has_no_operator and "jobs" or nil }
+  local folder = is_here
+      and collector.file(trial.spec.metricsCollector)
+      and run:backend():workspace(run.id).path .. "/" .. name
+    or nil
+  local has_no_operator = (given.kind == "PyTorchJob" or given.kind == "TFJob")
+    and not session.preview
+    and not submitted.is_served(session, given)
+  local options =
+    { name = name, clean_pods = not trial.spec.retainRun and "All" or nil, via = has_no_operator and "jobs" or nil }
   return submit.start(run, template.runnable(trial, folder), options, { kind = kind_of(trial) })
 end
 
@@ -47,6 +53,8 @@ return function(run, experiment, source)
     name_trial = function(number) return ("%s-%s"):format(name, tables.digest({ run.id, number }):sub(1, 8)) end,
     expectation = collector.expectation(spec.metricsCollectorSpec, decisions.objective),
     find_metrics = collector.finder(spec.metricsCollectorSpec, spec.objective),
-    make = function(params, info) return start_trial(run, core.copy(template.trial(experiment, source, info.name, terms.assignments(spec, params)))) end,
+    make = function(params, info)
+      return start_trial(run, core.copy(template.trial(experiment, source, info.name, terms.assignments(spec, params))))
+    end,
   })
 end

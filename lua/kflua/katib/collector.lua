@@ -136,7 +136,8 @@ function collector.mount(pod_spec, container, path)
   end
   if not folder:find("^/.") then return end
   pod_spec.volumes = tables.append(pod_spec.volumes or {}, { { name = "metrics-volume", emptyDir = core.object() } })
-  container.volumeMounts = tables.append(container.volumeMounts or {}, { { name = "metrics-volume", mountPath = folder } })
+  container.volumeMounts =
+    tables.append(container.volumeMounts or {}, { { name = "metrics-volume", mountPath = folder } })
 end
 
 --- For a process that has no file system of its own: puts another folder wherever it is told the file's path or folder.

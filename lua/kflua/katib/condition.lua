@@ -89,7 +89,7 @@ local function compile_part(text)
     end,
       all == "#"
   end
-  if text == "" or text:gsub("\\.", ""):find("[#@*?()[%]{}!=\"%s]") then refuse(text) end
+  if text == "" or text:gsub("\\.", ""):find('[#@*?()[%]{}!="%s]') then refuse(text) end
   local key = text:gsub("\\(.)", "%1")
   return function(value) return tables.dig(value, core.shape(value) == "list" and (tonumber(key) or -1) + 1 or key) end
 end
@@ -101,7 +101,9 @@ function compile(path)
   for i, part in ipairs(split(path)) do
     local stage, fans_out = compile_part(part.text)
     is_fanned = is_fanned and not part.is_piped
-    stages[i] = is_fanned and function(list) return tables.map(list, function(each) return stage(each) end) end or stage
+    stages[i] = is_fanned and function(list)
+      return tables.map(list, function(each) return stage(each) end)
+    end or stage
     is_fanned = is_fanned or fans_out == true
   end
   return function(value)

@@ -37,13 +37,18 @@ local CLASSES = {
 ---@param reason string
 ---@param message string
 local function set(pass, type, reason, message)
-  if not conditions.set(pass.status, { type = type, reason = "Experiment" .. reason, message = message }, pass.now) then return end
+  if not conditions.set(pass.status, { type = type, reason = "Experiment" .. reason, message = message }, pass.now) then
+    return
+  end
   if type == "Running" or type == "Restarting" then return end
   table.insert(pass.plan.counts, counter(pass.object, type:lower()))
   if type == "Created" then return end
   conditions.turn_off(pass.status, "Running")
   pass.status.completionTime = core.time.format(pass.now)
-  table.insert(pass.plan.events, { type = type == "Failed" and "Warning" or "Normal", reason = "Experiment" .. reason, message = message })
+  table.insert(
+    pass.plan.events,
+    { type = type == "Failed" and "Warning" or "Normal", reason = "Experiment" .. reason, message = message }
+  )
 end
 
 ---@param pass kflua.ExperimentPass
@@ -54,9 +59,14 @@ end
 local function read_trial(pass, suggested, number, object)
   local class, found = CLASSES[#CLASSES], nil
   for _, each in ipairs(object and CLASSES or {}) do
-    if not found and core.condition(object --[[@as table]], each[1]) then class, found = each, core.condition(object --[[@as table]], each[1]) end
+    if
+      not found and core.condition(object --[[@as table]], each[1])
+    then
+      class, found = each, core.condition(object --[[@as table]], each[1])
+    end
   end
-  local observed, seen, curve = tables.named(dig(object, "status", "observation", "metrics"), pass.decisions.objective) or {}, {}, {}
+  local observed, seen, curve =
+    tables.named(dig(object, "status", "observation", "metrics"), pass.decisions.objective) or {}, {}, {}
   for _, field in ipairs { "min", "max", "latest" } do
     seen[field] = tonumber(observed[field])
   end
@@ -82,18 +92,28 @@ local function write_counts(pass)
   local status, best = pass.status, decide.ranking(pass.decisions, pass.trials)[1] --[[@as table?]]
   status.trials = nil
   for _, class in ipairs(CLASSES) do
-    local names = tables.map(pass.trials, function(trial) return trial.object and trial.class == class and trial.name or nil end)
+    local names = tables.map(
+      pass.trials,
+      function(trial) return trial.object and trial.class == class and trial.name or nil end
+    )
     status[class[3]], status[class[4]] = names[1] and #names, names[1] and names
     status.trials = names[1] and (status.trials or 0) + #names or status.trials
   end
-  status.currentOptimalTrial = best and { bestTrialName = best.name, parameterAssignments = best.assignments, observation = best.object.status.observation }
+  status.currentOptimalTrial = best
+    and {
+      bestTrialName = best.name,
+      parameterAssignments = best.assignments,
+      observation = best.object.status.observation,
+    }
 end
 
 ---@param pass kflua.ExperimentPass
 ---@param trial table
 ---@param how "Killed"|"EarlyStopped"
 local function stop(pass, trial, how)
-  if trial.state ~= "Running" or not trial.object or dig(trial.object.metadata, "annotations", "kflua/stop") then return end
+  if trial.state ~= "Running" or not trial.object or dig(trial.object.metadata, "annotations", "kflua/stop") then
+    return
+  end
   table.insert(pass.plan.annotate, { object = trial.object, annotations = { ["kflua/stop"] = how } })
 end
 
@@ -111,7 +131,8 @@ local function suggest(pass)
     if not params then return why == "exhausted" and i == 1 end
     local name = ("%s-%s"):format(metadata.name, tables.digest({ metadata.uid, #list }):sub(1, 8))
     list[#list + 1] = { name = name, parameterAssignments = terms.assignments(pass.object.spec, params) }
-    pass.suggestion.spec.requests, pass.suggestion.status.suggestions, pass.suggestion.status.suggestionCount = #list, list, #list
+    pass.suggestion.spec.requests, pass.suggestion.status.suggestions, pass.suggestion.status.suggestionCount =
+      #list, list, #list
   end
   return false
 end
@@ -119,7 +140,8 @@ end
 ---@param pass kflua.ExperimentPass
 ---@param read_template fun(given: table): table|string
 local function drive(pass, read_template)
-  local verdict = decide.verdict(pass.decisions, pass.trials) or decide.verdict(pass.decisions, pass.trials, suggest(pass))
+  local verdict = decide.verdict(pass.decisions, pass.trials)
+    or decide.verdict(pass.decisions, pass.trials, suggest(pass))
   if verdict then return set(pass, verdict.state, verdict.reason, verdict.message) end
   conditions.remove(pass.status, "Restarting")
   set(pass, "Running", "Running", "Experiment is running")
@@ -146,7 +168,9 @@ end
 ---@return boolean
 local function may_restart(pass)
   local ending, spec = core.condition({ status = pass.status }, "Succeeded"), pass.object.spec
-  return dig(ending, "reason") == "ExperimentMaxTrialsReached" and spec.resumePolicy ~= "Never" and (spec.maxTrialCount or math.huge) > #pass.trials
+  return dig(ending, "reason") == "ExperimentMaxTrialsReached"
+    and spec.resumePolicy ~= "Never"
+    and (spec.maxTrialCount or math.huge) > #pass.trials
 end
 
 --- The sampler lives in the controller, so no Deployment, Service or volume stands behind these conditions.
@@ -154,7 +178,9 @@ end
 ---@param stage "running"|"restarting"|"ended"
 local function describe_suggestion(pass, stage)
   local status, now = pass.suggestion.status, pass.now
-  local function put(type, value, reason) conditions.set(status, { type = type, status = value, reason = reason, message = reason }, now) end
+  local function put(type, value, reason)
+    conditions.set(status, { type = type, status = value, reason = reason, message = reason }, now)
+  end
   status.startTime = status.startTime or core.time.format(now)
   put("Created", "True", "SuggestionCreated")
   if stage == "ended" and pass.object.spec.resumePolicy ~= "LongRunning" then
@@ -164,7 +190,11 @@ local function describe_suggestion(pass, stage)
   end
   conditions.remove(status, "Succeeded")
   put("DeploymentReady", "True", "DeploymentReady")
-  put("Running", stage == "restarting" and "False" or "True", stage == "restarting" and "Experiment is restarting" or "SuggestionRunning")
+  put(
+    "Running",
+    stage == "restarting" and "False" or "True",
+    stage == "restarting" and "Experiment is restarting" or "SuggestionRunning"
+  )
 end
 
 ---@param pass kflua.ExperimentPass
@@ -184,18 +214,29 @@ local function advance(pass, owned, read_template)
   local stored = by_name["Suggestion" .. object.metadata.name]
   if not stored then
     local metadata, spec = object.metadata, object.spec
-    pass.plan.create[1] = not has_ended(pass) and {
-      apiVersion = object.apiVersion,
-      kind = "Suggestion",
-      metadata = { name = metadata.name, labels = tables.merge(metadata.labels, { [template.EXPERIMENT_LABEL] = metadata.name }) },
-      spec = { algorithm = spec.algorithm, earlyStopping = spec.earlyStopping, resumePolicy = spec.resumePolicy, requests = 0 },
-    } or nil
+    pass.plan.create[1] = not has_ended(pass)
+        and {
+          apiVersion = object.apiVersion,
+          kind = "Suggestion",
+          metadata = {
+            name = metadata.name,
+            labels = tables.merge(metadata.labels, { [template.EXPERIMENT_LABEL] = metadata.name }),
+          },
+          spec = {
+            algorithm = spec.algorithm,
+            earlyStopping = spec.earlyStopping,
+            resumePolicy = spec.resumePolicy,
+            requests = 0,
+          },
+        }
+      or nil
     return
   end
   pass.suggestion = tables.merge({ status = {} }, core.copy(stored))
-  pass.trials = tables.map(pass.suggestion.status.suggestions, function(suggested, number)
-    return read_trial(pass, suggested, number, by_name["Trial" .. suggested.name])
-  end)
+  pass.trials = tables.map(
+    pass.suggestion.status.suggestions,
+    function(suggested, number) return read_trial(pass, suggested, number, by_name["Trial" .. suggested.name]) end
+  )
   write_counts(pass)
   local is_restarting = may_restart(pass)
   if is_restarting then
@@ -220,11 +261,17 @@ end
 return function(object, owned, now, read_template)
   if object.metadata.deletionTimestamp then return { counts = { counter(object, "deleted") } } end
   local status = object.status or {}
-  local pass = { object = object, status = status, now = now, plan = { status = status, create = {}, annotate = {}, events = {}, counts = {} } }
+  local pass = {
+    object = object,
+    status = status,
+    now = now,
+    plan = { status = status, create = {}, annotate = {}, events = {}, counts = {} },
+  }
   status.startTime = status.startTime or core.time.format(now)
   set(pass, "Created", "Created", "Experiment is created")
   local ok, err = require("kflua.task").try(advance, pass, owned, read_template)
-  local is_hopeless = (core.is_error(err, "Invalid") or core.is_error(err, "Usage")) and not err.message:find("ConfigMap")
+  local is_hopeless = (core.is_error(err, "Invalid") or core.is_error(err, "Usage"))
+    and not err.message:find("ConfigMap")
   if not ok and not is_hopeless then error(err, 0) end
   if not ok and not has_ended(pass) then set(pass, "Failed", "Failed", err.message) end
   return pass.plan

@@ -15,22 +15,32 @@ local API_VERSION = "kubeflow.org/v1beta1"
 ---@return table|string source
 local function admit(given, beside)
   local session, template, terms = Session.current(), require "kflua.katib.template", require "kflua.katib.search"
-  if given.apiVersion ~= API_VERSION then error(core.error("Invalid", ("%s is not supported; %s is"):format(given.apiVersion, API_VERSION))) end
+  if given.apiVersion ~= API_VERSION then
+    error(core.error("Invalid", ("%s is not supported; %s is"):format(given.apiVersion, API_VERSION)))
+  end
   local spec, unknown = require("kflua.katib.spec")(given)
   for _, field in ipairs(unknown) do
     session.log:write("warn", ("Experiment %s: unknown field %s"):format(given.metadata.name, field))
   end
   local place, source = spec.trialTemplate.configMap, nil
   for _, object in ipairs(place and beside or {}) do
-    if object.kind == "ConfigMap" and tables.dig(object.metadata, "name") == place.configMapName then source = tables.dig(object.data, place.templatePath) end
+    if object.kind == "ConfigMap" and tables.dig(object.metadata, "name") == place.configMapName then
+      source = tables.dig(object.data, place.templatePath)
+    end
   end
   source = source or template.source(spec.trialTemplate, function() return session:client() end)
   for _, name in ipairs(template.check(spec.trialTemplate, source)) do
-    session.log:write("warn", ("Experiment %s: its template never uses ${trialParameters.%s}"):format(given.metadata.name, name))
+    session.log:write(
+      "warn",
+      ("Experiment %s: its template never uses ${trialParameters.%s}"):format(given.metadata.name, name)
+    )
   end
-  local experiment = tables.merge(given, { spec = spec, metadata = tables.merge({ namespace = "default" }, given.metadata) })
+  local experiment =
+    tables.merge(given, { spec = spec, metadata = tables.merge({ namespace = "default" }, given.metadata) })
   local params = require("kflua.tune.search").new((select(2, terms.of(spec)))):ask()
-  template.runnable(template.trial(experiment, source, given.metadata.name, terms.assignments(spec, params --[[@as table]])))
+  template.runnable(
+    template.trial(experiment, source, given.metadata.name, terms.assignments(spec, params --[[@as table]]))
+  )
   return experiment, source
 end
 
@@ -39,7 +49,12 @@ end
 ---@return string
 local function describe(best, objective)
   if not best then return "no trial gave a value\n" end
-  return ("the best trial is %s, with %s=%s: %s\n"):format(best.name, objective, best.value, require("kflua.tune.words").params(best.params))
+  return ("the best trial is %s, with %s=%s: %s\n"):format(
+    best.name,
+    objective,
+    best.value,
+    require("kflua.tune.words").params(best.params)
+  )
 end
 
 --- Leaves it to whichever controller the cluster has.
@@ -49,15 +64,19 @@ end
 local function hand_over(manifests, objective, waits)
   local kf = require "kflua"
   local object = kf.jobs.submit(manifests)
-  if not waits then return kf.show(object, function() return ("Experiment %s submitted\n"):format(object.metadata.name) end) end
+  if not waits then
+    return kf.show(object, function() return ("Experiment %s submitted\n"):format(object.metadata.name) end)
+  end
   kf.log.info("the cluster serves Experiments, so this waits for its controller; --via jobs needs none")
   local optimal = tables.dig(kf.jobs.wait(object), "status", "currentOptimalTrial") or {}
   local best = { name = optimal.bestTrialName, params = {} }
   for _, assignment in ipairs(optimal.parameterAssignments or {}) do
     best.params[assignment.name] = assignment.value
   end
-  local strategy = tables.named(tables.dig(object.spec.objective, "metricStrategies"), objective) or { value = object.spec.objective.type:sub(1, 3) }
-  best.value = tonumber(tables.dig(tables.named(tables.dig(optimal, "observation", "metrics"), objective), strategy.value))
+  local strategy = tables.named(tables.dig(object.spec.objective, "metricStrategies"), objective)
+    or { value = object.spec.objective.type:sub(1, 3) }
+  best.value =
+    tonumber(tables.dig(tables.named(tables.dig(optimal, "observation", "metrics"), objective), strategy.value))
   kf.show({ state = "Succeeded", best = best }, function() return describe(best.name and best, objective) end)
 end
 
@@ -73,14 +92,19 @@ function katib.submit(manifests, options)
   if session.settings.backend ~= "local" then session.settings.namespace = namespace or session.settings.namespace end
   local ok, experiment, source = require("kflua.task").try(admit, found[1], manifests)
   if not ok and core.is_error(experiment, "Invalid") then
-    experiment.message = ("Experiment %s: %s"):format(tables.dig(found[1].metadata, "name") or "with no name", experiment.message)
+    experiment.message = ("Experiment %s: %s"):format(
+      tables.dig(found[1].metadata, "name") or "with no name",
+      experiment.message
+    )
   end
   if not ok then error(experiment, 0) end
   local objective = experiment.spec.objective.objectiveMetricName
   if not (options.alone or session.preview) and require("kflua.step.submitted").is_served(session, experiment) then
     return hand_over(manifests, objective, options.wait)
   end
-  if not (options.wait or session.preview) then kf.log.info("kflua runs this Experiment itself, so it waits for its end") end
+  if not (options.wait or session.preview) then
+    kf.log.info("kflua runs this Experiment itself, so it waits for its end")
+  end
   experiment.metadata.namespace = run:backend().namespace
   kf.runs.name(experiment.metadata.name)
   local step = require("kflua.katib.alone")(run, experiment, source)
@@ -103,7 +127,12 @@ end
 ---@param now number
 ---@return kflua.Plan
 function katib.reconcile_trial(trial, run, now)
-  return require("kflua.katib.trial")(trial, run, now, function() return require("kflua.katib.observe")(Session.current(), trial) end)
+  return require("kflua.katib.trial")(
+    trial,
+    run,
+    now,
+    function() return require("kflua.katib.observe")(Session.current(), trial) end
+  )
 end
 
 --- A sample for one of Katib's gauges, whose label is the object's last condition.
@@ -111,7 +140,8 @@ end
 ---@return kflua.Sample[]
 function katib.gauges(object)
   local conditions = tables.dig(object, "status", "conditions") or {}
-  local labels = { namespace = object.metadata.namespace, status = tables.dig(conditions, #conditions, "type") or "Created" }
+  local labels =
+    { namespace = object.metadata.namespace, status = tables.dig(conditions, #conditions, "type") or "Created" }
   return { { name = ("katib_%ss_current"):format(object.kind:lower()), labels = labels } }
 end
 
@@ -119,7 +149,10 @@ end
 ---@param what string
 ---@return kflua.Sample
 function katib.counter(object, what)
-  return { name = ("katib_%s_%s_total"):format(object.kind:lower(), what), labels = { namespace = object.metadata.namespace } }
+  return {
+    name = ("katib_%s_%s_total"):format(object.kind:lower(), what),
+    labels = { namespace = object.metadata.namespace },
+  }
 end
 
 return katib

@@ -27,13 +27,16 @@ end
 local function dimension_of(parameter)
   local feasible, type = parameter.feasibleSpace, parameter.parameterType
   if type == "discrete" or type == "categorical" then
-    if feasible.min or feasible.max or feasible.step then error(("a %s parameter takes only a list"):format(type), 0) end
+    if feasible.min or feasible.max or feasible.step then
+      error(("a %s parameter takes only a list"):format(type), 0)
+    end
     return space.choice(feasible.list or {})
   end
   if feasible.list then error(("a parameter of the type %s takes no list"):format(type), 0) end
   local function number(field) return tonumber(feasible[field]) or feasible[field] end
   local distribution = (feasible.distribution or ""):lower()
-  local scale = { step = number("step"), log = distribution:find("^log") ~= nil, normal = distribution:find("normal") ~= nil }
+  local scale =
+    { step = number("step"), log = distribution:find("^log") ~= nil, normal = distribution:find("normal") ~= nil }
   return space[type == "int" and "int" or "float"](number("min"), number("max"), scale)
 end
 
@@ -56,7 +59,8 @@ function terms.of(spec)
   for _, parameter in ipairs(spec.parameters) do
     dimensions[parameter.name] = within("parameters: " .. parameter.name, dimension_of, parameter)
   end
-  local sampling = { space = dimensions, seed = algorithm.random_state, algorithm = algorithm, direction = objective.type }
+  local sampling =
+    { space = dimensions, seed = algorithm.random_state, algorithm = algorithm, direction = objective.type }
   algorithm.random_state, algorithm.single_pass = nil, algorithm.name == "hyperband" or nil
   within("algorithm", search.new, sampling)
   local stopping = spec.earlyStopping and settings_of(spec.earlyStopping)
@@ -70,7 +74,8 @@ function terms.of(spec)
     max_failed = spec.maxFailedTrialCount,
     goal = objective.goal,
     early_stopping = stopping and within("earlyStopping", search.named(decide.STOPPING), stopping),
-  }, sampling
+  },
+    sampling
 end
 
 ---@param spec table

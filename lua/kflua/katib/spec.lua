@@ -228,7 +228,8 @@ end
 ---@return string[] unknown The fields that mean nothing.
 return function(experiment)
   local name = dig(experiment, "metadata", "name")
-  local problem = names.problem(name, "Service") or #name > MAX_NAME and ("it has more than %d characters"):format(MAX_NAME)
+  local problem = names.problem(name, "Service")
+    or #name > MAX_NAME and ("it has more than %d characters"):format(MAX_NAME)
   if problem then refuse("metadata.name: %s", problem) end
   refuse_unsupported(experiment.spec)
   local spec, fault = SPEC(experiment.spec)

@@ -46,8 +46,6 @@ local function fill(value, values)
   return filled
 end
 
-
-
 ---@param source table|string
 ---@param values table<string, string>|fun(name: string): string?
 ---@return table
@@ -115,10 +113,17 @@ end
 ---@return string[] unused The trial parameters that have no placeholder, as in one of Katib's own examples.
 function template.check(given, source)
   local names = {}
-  fill(source, function(name)
-    names[name] = tables.named(given.trialParameters, name) or refuse("${trialParameters.%s} is not among trialParameters", name)
-  end)
-  return tables.map(given.trialParameters, function(parameter) return not names[parameter.name] and parameter.name or nil end)
+  fill(
+    source,
+    function(name)
+      names[name] = tables.named(given.trialParameters, name)
+        or refuse("${trialParameters.%s} is not among trialParameters", name)
+    end
+  )
+  return tables.map(
+    given.trialParameters,
+    function(parameter) return not names[parameter.name] and parameter.name or nil end
+  )
 end
 
 --- The Trial for some assignments.
@@ -137,7 +142,11 @@ function template.trial(experiment, source, name, assignments)
     spec = {
       objective = spec.objective,
       parameterAssignments = assignments,
-      runSpec = template.render(given, source, { name = name, namespace = metadata.namespace, assignments = assignments }),
+      runSpec = template.render(
+        given,
+        source,
+        { name = name, namespace = metadata.namespace, assignments = assignments }
+      ),
       retainRun = given.retain or nil,
       metricsCollector = spec.metricsCollectorSpec,
       primaryPodLabels = given.primaryPodLabels,

@@ -10,8 +10,14 @@ local template = require "kflua.katib.template"
 
 local WATCH_SECONDS = 2 -- between looks at the log of a trial that may be stopped early
 local ENDINGS = { "Killed", "Failed", "Succeeded", "EarlyStopped", "MetricsUnavailable" }
-local COUNTERS = { Created = "created", Succeeded = "succeeded", Failed = "failed", MetricsUnavailable = "metrics_unavailable" }
-local EVENTS = { Running = "JobRunning", Succeeded = "JobSucceeded", Failed = "JobFailed", MetricsUnavailable = "MetricsUnavailable" }
+local COUNTERS =
+  { Created = "created", Succeeded = "succeeded", Failed = "failed", MetricsUnavailable = "metrics_unavailable" }
+local EVENTS = {
+  Running = "JobRunning",
+  Succeeded = "JobSucceeded",
+  Failed = "JobFailed",
+  MetricsUnavailable = "MetricsUnavailable",
+}
 
 ---@param objective table
 ---@param observation kflua.Observation
@@ -33,12 +39,21 @@ end
 ---@return string
 ---@return string
 local function ending_of(spec, outcome, observation)
-  local name, detail = spec.objective.objectiveMetricName, outcome.message and ". Job message: " .. outcome.message or ""
+  local name, detail =
+    spec.objective.objectiveMetricName, outcome.message and ". Job message: " .. outcome.message or ""
   if outcome.state == "Failed" then return "Failed", "Trial has failed" .. detail end
-  local experiment = { objective = name, strategy = tables.dig(tables.named(spec.objective.metricStrategies, name), "value") or "latest" }
+  local experiment = {
+    objective = name,
+    strategy = tables.dig(tables.named(spec.objective.metricStrategies, name), "value") or "latest",
+  }
   local seen = observation.metrics[name] or {}
-  if decide.value(experiment --[[@as any]], seen) then return "Succeeded", "Trial has succeeded" .. detail end
-  return "MetricsUnavailable", decide.lack(experiment --[[@as any]], seen, collector.expectation(spec.metricsCollector, name))
+  if
+    decide.value(experiment --[[@as any]], seen)
+  then
+    return "Succeeded", "Trial has succeeded" .. detail
+  end
+  return "MetricsUnavailable",
+    decide.lack(experiment --[[@as any]], seen, collector.expectation(spec.metricsCollector, name))
 end
 
 ---@param trial table
@@ -53,7 +68,8 @@ return function(trial, run, now, observe)
     local reason = type == "MetricsUnavailable" and type or "Trial" .. type
     if not conditions.set(status, { type = type, reason = reason, message = message }, now) then return end
     local is_bad = type == "Failed" or type == "MetricsUnavailable"
-    plan.events[#plan.events + 1] = EVENTS[type] and { type = is_bad and "Warning" or "Normal", reason = EVENTS[type], message = message }
+    plan.events[#plan.events + 1] = EVENTS[type]
+      and { type = is_bad and "Warning" or "Normal", reason = EVENTS[type], message = message }
     plan.counts[#plan.counts + 1] = COUNTERS[type] and counter(trial, COUNTERS[type])
   end
   local outcome = run and condition.outcome(spec, run)
@@ -81,8 +97,11 @@ return function(trial, run, now, observe)
     return plan
   end
   local type, message = stop, stop == "Killed" and "Its experiment has ended" or "Trial is early stopped"
-  if outcome then type, message = ending_of(spec, outcome, observation) end
-  status.observation = (type == "Succeeded" or type == "EarlyStopped") and observation_of(spec.objective, observation) or nil
+  if outcome then
+    type, message = ending_of(spec, outcome, observation)
+  end
+  status.observation = (type == "Succeeded" or type == "EarlyStopped") and observation_of(spec.objective, observation)
+    or nil
   status.completionTime = core.time.format(now)
   conditions.turn_off(status, "Running")
   set(type, message)

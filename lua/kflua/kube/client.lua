@@ -74,7 +74,10 @@ local is_typed = check.rule(
 ---@param namespace? string
 ---@return kflua.Client
 local function new(backend, namespace)
-  return setmetatable({ backend = backend, namespace = namespace or backend.namespace, is_local = backend.name == "local", waits = {} }, Client)
+  return setmetatable(
+    { backend = backend, namespace = namespace or backend.namespace, is_local = backend.name == "local", waits = {} },
+    Client
+  )
 end
 
 --- Checks a call's arguments, and makes the request that they describe.

@@ -61,6 +61,7 @@ function LogStream:strip(piece)
     local stop = text:find("\n", at, true)
     if not self.in_line then
       local stamp, after = text:match("^(%d%d%d%d%-[%dT:.-]+Z) ()", at)
+      if not stamp and text:find("^unable to retrieve container logs", at) then break end -- the kubelet's, for a pod that is going
       if not stamp and not stop and #text - at < 40 then
         self.pending = text:sub(at)
         break

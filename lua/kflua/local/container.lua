@@ -8,11 +8,11 @@ local container = {}
 
 local MAX_MESSAGE = 4096
 
---- Beside this code in a build tree or a rock, and in libexec once installed.
+--- Beside this code in a build tree, beside the module in a rock, and in libexec once installed.
 ---@return string
 function container.find_supervisor()
   local folder = files.folder_of(core.system.own_file() or ".")
-  for _, place in ipairs { "", "/../libexec/kflua", "/../../libexec/kflua", "/../../../libexec/kflua" } do
+  for _, place in ipairs { "", "/../lib/lua/5.4", "/../libexec/kflua", "/../../libexec/kflua", "/../../../libexec/kflua" } do
     local path = folder .. place .. "/kflua-supervisor"
     if core.fs.stat(path) then return path end
   end

@@ -11,7 +11,8 @@ local tables = require "kflua.base.tables"
 ---@class kflua.policy
 local api = { describe = policy.describe }
 
-local OPTIONS = { operation = check.one_of("create", "update", "patch", "apply"), old = check.table, settings = check.table }
+local OPTIONS =
+  { operation = check.one_of("create", "update", "patch", "apply"), old = check.table, settings = check.table }
 
 ---@param given any What a script returns, or a script's path or name.
 ---@param name string
@@ -20,10 +21,19 @@ local OPTIONS = { operation = check.one_of("create", "update", "patch", "apply")
 local function resolve(given, name, settings)
   if type(given) == "string" then name = given:match("([^/]*)$"):gsub("%.lua$", "") end
   name = tables.dig(given, "name") or name
-  local entry = { name = name, settings = tables.dig(settings, name) or settings or {}, where = function() return "kf.policy.check" end }
+  local entry = {
+    name = name,
+    settings = tables.dig(settings, name) or settings or {},
+    where = function() return "kf.policy.check" end,
+  }
   if type(given) ~= "string" then
     local value = Scripts.verify("policies", given, name)
-    return { name = name, mutate = value.mutate, validate = value.validate, settings = Scripts.settings_for(value.settings, entry) }
+    return {
+      name = name,
+      mutate = value.mutate,
+      validate = value.validate,
+      settings = Scripts.settings_for(value.settings, entry),
+    }
   end
   local session = Session.current()
   if session.settings.sandbox and given:find("[./]") then core.misuse("the sandbox reads no files") end
@@ -65,7 +75,11 @@ local function check_pipeline(session, path)
   local ok, err = run:execute(chunk)
   local preview = run:session().preview --[[@as kflua.Preview]]
   if not ok and not core.is_error(err, "Denied") then error(err, 0) end
-  return { checked = #preview.manifests, violations = tables.append(preview.violations, not ok and err.violations or nil), warnings = preview.warnings }
+  return {
+    checked = #preview.manifests,
+    violations = tables.append(preview.violations, not ok and err.violations or nil),
+    warnings = preview.warnings,
+  }
 end
 
 --- Applies the policies in force to a file of manifests, or to a pipeline as far as a dry run gets.
@@ -74,7 +88,9 @@ end
 function api.check_file(path)
   local session = Session.current()
   if session.settings.sandbox then core.misuse("the sandbox reads no files") end
-  if check.argument("kf.policy.check_file", path, check.text):find("%.lua$") then return check_pipeline(session, path) end
+  if check.argument("kf.policy.check_file", path, check.text):find("%.lua$") then
+    return check_pipeline(session, path)
+  end
   local manifests, violations, warnings = files.manifests(path), core.list(), core.list()
   for i, manifest in ipairs(manifests) do
     local report = policy.run(session:policies(), manifest)

@@ -30,7 +30,14 @@ local function exit(status) error(core.error("Exit", "", { code = status, detach
 ---@return table
 local function job_spec(run, bundle, name, run_id)
   local settings, literal = run:session().settings, require("kflua.step.command").literal
-  local command = { "kflua", "-q", "--backend=cluster", "--driver-pod=$(POD)", "--run-id=" .. run_id, "./" .. literal(run.options.script) }
+  local command = {
+    "kflua",
+    "-q",
+    "--backend=cluster",
+    "--driver-pod=$(POD)",
+    "--run-id=" .. run_id,
+    "./" .. literal(run.options.script),
+  }
   for param, value in tables.sorted(run.given) do
     command[#command + 1] = literal(("--%s=%s"):format(param, value))
   end
@@ -57,7 +64,11 @@ local function job_spec(run, bundle, name, run_id)
     volumes = tables.append({ { name = "work", emptyDir = core.object() } }, volumes),
   }
   local labels = run_id == name and { ["kflua/run"] = run_id, ["kflua/step"] = naming.DRIVER_STEP } or nil
-  return { backoffLimit = MAX_RESTARTS, podFailurePolicy = FAILURE_POLICY, template = { metadata = { labels = labels }, spec = spec } }
+  return {
+    backoffLimit = MAX_RESTARTS,
+    podFailurePolicy = FAILURE_POLICY,
+    template = { metadata = { labels = labels }, spec = spec },
+  }
 end
 
 --- Creates an object, or changes the one of that name.
@@ -67,9 +78,17 @@ end
 ---@return table
 local function put(backend, manifest, owner)
   local metadata = manifest.metadata
-  metadata.ownerReferences = owner and owner.metadata.uid and { { apiVersion = owner.apiVersion, kind = owner.kind, name = owner.metadata.name, uid = owner.metadata.uid } }
+  metadata.ownerReferences = owner
+    and owner.metadata.uid
+    and { { apiVersion = owner.apiVersion, kind = owner.kind, name = owner.metadata.name, uid = owner.metadata.uid } }
   local resource = resources.by_type(backend, manifest.apiVersion, manifest.kind)
-  local request = { verb = "create", resource = resource, namespace = backend.namespace, body = require("kflua.kube.shape")(manifest), own = true }
+  local request = {
+    verb = "create",
+    resource = resource,
+    namespace = backend.namespace,
+    body = require("kflua.kube.shape")(manifest),
+    own = true,
+  }
   local ok, reply = tasks.try(backend.request, backend, request)
   if not core.is_error(reply, "AlreadyExists") then return tasks.unwrap(ok, reply) end
   local place = { resource = resource, namespace = backend.namespace, name = metadata.name, own = true }
@@ -83,11 +102,16 @@ end
 ---@return table shown
 local function schedule(run, bundle)
   local backend, settings = run:backend(), run:session().settings
-  if settings.resume then error(core.error("Usage", "--schedule makes a new run each time, so it rules out --resume")) end
+  if settings.resume then
+    error(core.error("Usage", "--schedule makes a new run each time, so it rules out --resume"))
+  end
   local name = settings.run_id or names.slug(run.options.script:gsub("%.lua$", ""), 40)
   local labels = { ["kflua/script"] = naming.label(run.options.script) }
   local spec = { schedule = settings.schedule, jobTemplate = { spec = job_spec(run, bundle, name, "$(JOB)") } }
-  local owner = put(backend, { apiVersion = "batch/v1", kind = "CronJob", metadata = { name = name, labels = labels }, spec = spec })
+  local owner = put(
+    backend,
+    { apiVersion = "batch/v1", kind = "CronJob", metadata = { name = name, labels = labels }, spec = spec }
+  )
   for _, map in ipairs(bundle:manifests(name, function(own) return { name = own, labels = labels } end)) do
     put(backend, map, owner)
   end
@@ -102,18 +126,30 @@ end
 local function launch(run, bundle)
   local backend, found = run:backend(), run:identify()
   local summary = found and header.summary(found, core.time.now())
-  if summary and (summary.driver or summary.state == "Waiting") then
-    error(core.error("LeaseLost", ("run %s has a driver already: %s"):format(run.id, summary.driver or found.data.driver)))
+  if summary and (summary.driver or header.has_remote_driver(backend, found)) then
+    error(
+      core.error("LeaseLost", ("run %s has a driver already: %s"):format(run.id, summary.driver or found.data.driver))
+    )
   end
   local name = ("%s-driver-%s"):format(names.slug(run.id, 40), core.random_hex(2))
   local waiting = header.new(run.id, run.options.script, { state = "Waiting", driver = name })
   if found then waiting.data = { state = "Waiting", driver = name, finished = core.null, message = core.null } end
-  local owner = found and header.request(backend, run.id, { verb = "patch", patch_type = "merge", body = waiting }) or put(backend, waiting)
+  local owner = found and header.request(backend, run.id, { verb = "patch", patch_type = "merge", body = waiting })
+    or put(backend, waiting)
   local ok, err = tasks.try(function()
     for _, map in ipairs(bundle:manifests(run.id, function(own) return run:metadata(own) end)) do
       put(backend, map, owner)
     end
-    put(backend, { apiVersion = "batch/v1", kind = "Job", metadata = run:metadata(name), spec = job_spec(run, bundle, run.id, run.id) }, owner)
+    put(
+      backend,
+      {
+        apiVersion = "batch/v1",
+        kind = "Job",
+        metadata = run:metadata(name),
+        spec = job_spec(run, bundle, run.id, run.id),
+      },
+      owner
+    )
   end)
   if not ok then
     local data = { state = "Failed", message = tostring(err), finished = core.time.format(nil, 3) }
@@ -130,12 +166,19 @@ local function submit(run, path)
   local session = run:session()
   local settings, account = session.settings, session.settings.driver_account or DEFAULT_ACCOUNT
   if path == "-" then error(core.error("Usage", "--remote needs the script in a file")) end
-  if not settings.driver_image then error(core.error("Usage", "--remote needs an image that has kflua: use --driver-image")) end
+  if not settings.driver_image then
+    error(core.error("Usage", "--remote needs an image that has kflua: use --driver-image"))
+  end
   if not session.preview then
     if run:backend().name ~= "cluster" then error(core.error("Usage", "--remote needs a cluster")) end
     local _, err = tasks.try(session:client().get, session:client(), "serviceaccounts", account)
     if core.is_error(err, "NotFound") then
-      error(core.error("Usage", ("there is no service account %s: apply kflua's driver-role.yaml, or use --driver-account"):format(account)))
+      error(
+        core.error(
+          "Usage",
+          ("there is no service account %s: apply kflua's driver-role.yaml, or use --driver-account"):format(account)
+        )
+      )
     end
   end
   local shown = (settings.schedule and schedule or launch)(run, luggage.pack(run))
@@ -166,8 +209,11 @@ function remote.take_over(run)
     local found = header.get(backend, settings.run_id --[[@as string]])
     if found and found.data.finished then exit(found.data.state == "Succeeded" and 0 or 1) end
     local labels = { ["kflua/run"] = settings.run_id, ["kflua/step"] = naming.DRIVER_STEP }
-    local pod = { resource = resources.known.pods, namespace = backend.namespace, name = settings.driver_pod, own = true }
-    backend:request(tables.merge(pod, { verb = "patch", patch_type = "merge", body = { metadata = { labels = labels } } }))
+    local pod =
+      { resource = resources.known.pods, namespace = backend.namespace, name = settings.driver_pod, own = true }
+    backend:request(
+      tables.merge(pod, { verb = "patch", patch_type = "merge", body = { metadata = { labels = labels } } })
+    )
     run:open(true).lease:update { driver = os.getenv("JOB") }
   end)
 end

@@ -7,7 +7,8 @@ local tables = require "kflua.base.tables"
 
 local luggage = { CONFIG = ".kflua/config", PATH = ".kflua/path" }
 
-local CARRIED = "image workspace scheduler max_array_size preemptions start_grace outage_timeout request_timeout request_rate log_format"
+local CARRIED =
+  "image workspace scheduler max_array_size preemptions start_grace outage_timeout request_timeout request_rate log_format"
 local MODE = tonumber("644", 8)
 
 --- Adds what a Lua file names in its strings: modules, files and folders. Taking the whole folder could take secrets.
@@ -46,7 +47,10 @@ local function pack_settings(session, add)
       add(("%s/kflua/%s/%s.lua"):format(luggage.CONFIG, own.policy[i], script.name), files.read(script.path))
     end
   end
-  local documents = tables.map(settings.policies, function(entry) return { policies = { [entry.name] = entry.settings } } end)
+  local documents = tables.map(
+    settings.policies,
+    function(entry) return { policies = { [entry.name] = entry.settings } } end
+  )
   add(luggage.CONFIG .. "/kflua/config.yaml", require("kflua.base.format").manifests(tables.append({ own }, documents)))
   add(luggage.PATH .. "/.keep", "")
   for _, folder in ipairs { "policies", "kinds", "lifecycle" } do

@@ -14,7 +14,9 @@ local BINS = 24
 
 ---@param value number
 ---@return string
-local function brief(value) return math.type(value) == "integer" and tostring(value) or format.value(tonumber(("%.3g"):format(value))) end
+local function brief(value)
+  return math.type(value) == "integer" and tostring(value) or format.value(tonumber(("%.3g"):format(value)))
+end
 
 ---@param values any[]
 ---@param from number
@@ -29,7 +31,9 @@ local function categories(values, from, to)
   table.sort(order)
   for i, text in ipairs(order) do
     positions[text] = from + (to - from) * (i - 0.5) / #order
-    axis.ticks[#axis.ticks + 1] = (i - 1) % math.ceil(#order / 5) == 0 and { at = positions[text], text = format.clip(text, 10) } or nil
+    axis.ticks[#axis.ticks + 1] = (i - 1) % math.ceil(#order / 5) == 0
+        and { at = positions[text], text = format.clip(text, 10) }
+      or nil
   end
   function axis.at(value) return positions[word(value)] end
   return axis
@@ -49,9 +53,14 @@ local function axis_of(values, from, to, word)
   end
   local is_log = low > 0 and high / low > 100 and not is_whole
   local warp = is_log and math.log or function(value) return value end
-  local function at(value) return high == low and (from + to) / 2 or from + (to - from) * (warp(value) - warp(low)) / (warp(high) - warp(low)) end
+  local function at(value)
+    return high == low and (from + to) / 2 or from + (to - from) * (warp(value) - warp(low)) / (warp(high) - warp(low))
+  end
   local middle = is_log and math.sqrt(low * high) or is_whole and (low + high) // 2 or (low + high) / 2
-  local ticks = tables.map(middle == low and { low, high } or { low, middle, high }, function(value) return { at = at(value), text = (word or brief)(value) } end)
+  local ticks = tables.map(
+    middle == low and { low, high } or { low, middle, high },
+    function(value) return { at = at(value), text = (word or brief)(value) } end
+  )
   return { at = at, ticks = ticks }
 end
 
@@ -61,11 +70,24 @@ end
 ---@param marks table[]
 ---@return table
 local function figure(caption, x, y, marks)
-  local rules = tables.map(y.ticks, function(tick)
-    return { tag "line" { x1 = LEFT - 6, x2 = RIGHT + 6, y1 = tick.at, y2 = tick.at }, tag "text" { x = LEFT - 10, y = tick.at + 4, class = "y", tick.text } }
-  end)
+  local rules = tables.map(
+    y.ticks,
+    function(tick)
+      return {
+        tag "line" { x1 = LEFT - 6, x2 = RIGHT + 6, y1 = tick.at, y2 = tick.at },
+        tag "text" { x = LEFT - 10, y = tick.at + 4, class = "y", tick.text },
+      }
+    end
+  )
   local labels = tables.map(x.ticks, function(tick) return tag "text" { x = tick.at, y = HEIGHT - 6, tick.text } end)
-  local svg = tag "svg" { viewBox = ("0 0 %d %d"):format(WIDTH, HEIGHT), role = "img", ["aria-label"] = caption, rules, labels, marks }
+  local svg = tag "svg" {
+    viewBox = ("0 0 %d %d"):format(WIDTH, HEIGHT),
+    role = "img",
+    ["aria-label"] = caption,
+    rules,
+    labels,
+    marks,
+  }
   return tag "figure" { tag "figcaption" { caption }, svg }
 end
 
@@ -85,7 +107,14 @@ function charts.durations(seconds)
   for bin = 0, BINS - 1 do
     local from, count = longest * bin / BINS, counts[bin]
     local title = count and tag "title" { ("%s from %s"):format(format.count(count, "item"), format.duration(from)) }
-    bars[#bars + 1] = count and tag "rect" { x = x.at(from), y = y.at(count), width = (RIGHT - LEFT) / BINS - 1, height = BOTTOM - y.at(count), title }
+    bars[#bars + 1] = count
+      and tag "rect" {
+        x = x.at(from),
+        y = y.at(count),
+        width = (RIGHT - LEFT) / BINS - 1,
+        height = BOTTOM - y.at(count),
+        title,
+      }
   end
   return figure("Items by running time", x, y, bars)
 end
@@ -97,10 +126,22 @@ end
 function charts.scatter(caption, points, line)
   local x = axis_of(tables.map(points, function(point) return point.x end), LEFT, RIGHT)
   local y = axis_of(tables.map(points, function(point) return point.y end), BOTTOM, TOP)
-  local path = tables.map(line, function(point, i) return (i == 1 and "M%.1f %.1f" or "H%.1fV%.1f"):format(x.at(point.x), y.at(point.y)) end)
-  local dots = tables.map(points, function(point)
-    return tag "circle" { cx = x.at(point.x), cy = y.at(point.y), r = 3.5, class = point.class, tag "title" { point.title } }
-  end)
+  local path = tables.map(
+    line,
+    function(point, i) return (i == 1 and "M%.1f %.1f" or "H%.1fV%.1f"):format(x.at(point.x), y.at(point.y)) end
+  )
+  local dots = tables.map(
+    points,
+    function(point)
+      return tag "circle" {
+        cx = x.at(point.x),
+        cy = y.at(point.y),
+        r = 3.5,
+        class = point.class,
+        tag "title" { point.title },
+      }
+    end
+  )
   return figure(caption, x, y, { line and tag "path" { d = table.concat(path) } or false, dots })
 end
 

@@ -30,7 +30,9 @@ function html.tag(name)
       attributes[#attributes + 1] = type(key) == "string" and (' %s="%s"'):format(key, render(value)) or nil
     end
     table.sort(attributes)
-    return html.raw(("<%s%s>%s</%s>"):format(name, table.concat(attributes), table.concat(tables.map(parts, render)), name))
+    return html.raw(
+      ("<%s%s>%s</%s>"):format(name, table.concat(attributes), table.concat(tables.map(parts, render)), name)
+    )
   end
 end
 

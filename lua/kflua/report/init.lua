@@ -22,15 +22,25 @@ local function failures_of(step)
       local result = entry.result
       count = count + (result.state == "Failed" and 1 or 0)
       local title = ("%s%s, attempt %d"):format(step.name, step.size and ("[%d]"):format(index) or "", entry.number)
-      shown[#shown + 1] = result.state == "Failed" and count <= MAX_FAILURES and tag "details" {
-        open = count <= OPEN_FAILURES and not step.parent and "" or nil,
-        tag "summary" { tag "b" { title }, (": %s (%s)"):format(result.reason, result.message), entry.retry and "; tried again" or "" },
-        tag "pre" { (result.log_tail or "") ~= "" and result.log_tail or "It printed nothing." },
-      } or nil
+      shown[#shown + 1] = result.state == "Failed"
+          and count <= MAX_FAILURES
+          and tag "details" {
+            open = count <= OPEN_FAILURES and not step.parent and "" or nil,
+            tag "summary" {
+              tag "b" { title },
+              (": %s (%s)"):format(result.reason, result.message),
+              entry.retry and "; tried again" or "",
+            },
+            tag "pre" { (result.log_tail or "") ~= "" and result.log_tail or "It printed nothing." },
+          }
+        or nil
     end
   end
-  if count == 0 and tables.dig(step.result, "state") == "Failed" then shown[1] = tag "p" { tag "b" { step.name }, ": ", step.result.message } end
-  shown[#shown + 1] = count > MAX_FAILURES and tag "p" { ("and %d more of %s"):format(count - MAX_FAILURES, step.name) } or nil
+  if count == 0 and tables.dig(step.result, "state") == "Failed" then
+    shown[1] = tag "p" { tag "b" { step.name }, ": ", step.result.message }
+  end
+  shown[#shown + 1] = count > MAX_FAILURES and tag "p" { ("and %d more of %s"):format(count - MAX_FAILURES, step.name) }
+    or nil
   return shown
 end
 
@@ -57,13 +67,19 @@ end
 ---@param history kflua.RunHistory
 ---@return table?
 local function search_section(step, history)
-  local experiment, trials = step.details --[[@as kflua.Experiment]], require("kflua.tune").recorded(history, step.name)
+  local experiment, trials =
+    step.details, --[[@as kflua.Experiment]]
+    require("kflua.tune").recorded(history, step.name)
   local ranked, line, best = decide.ranking(experiment, trials), {}, nil
   if not ranked[1] then return nil end
   local function points(x_of)
     return tables.map(trials, function(trial)
-      local title = trial.value and ("%s: %s (%s)"):format(trial.name, format.value(trial.value), words.params(trial.params))
-      return title and x_of(trial) ~= nil and { x = x_of(trial), y = trial.value, class = trial == ranked[1] and "best" or trial.state, title = title } or nil
+      local title = trial.value
+        and ("%s: %s (%s)"):format(trial.name, format.value(trial.value), words.params(trial.params))
+      return title
+          and x_of(trial) ~= nil
+          and { x = x_of(trial), y = trial.value, class = trial == ranked[1] and "best" or trial.state, title = title }
+        or nil
     end)
   end
   for _, trial in ipairs(trials) do
@@ -72,13 +88,24 @@ local function search_section(step, history)
   end
   local names = core.keys(ranked[1].params)
   local by_name = tables.map(names, function(name)
-    return charts.scatter(("%s by %s"):format(experiment.objective, name), points(function(trial) return trial.params[name] end))
+    return charts.scatter(
+      ("%s by %s"):format(experiment.objective, name),
+      points(function(trial) return trial.params[name] end)
+    )
   end)
   local rows = { { "Trial", experiment.objective, table.unpack(names) } }
   for i = 1, math.min(#ranked, TOP_TRIALS) do
-    rows[i + 1] = { ranked[i].name, ranked[i].value, table.unpack(tables.map(names, function(name) return words.value(ranked[i].params[name]) end)) }
+    rows[i + 1] = {
+      ranked[i].name,
+      ranked[i].value,
+      table.unpack(tables.map(names, function(name) return words.value(ranked[i].params[name]) end)),
+    }
   end
-  local progress = charts.scatter(experiment.objective .. " by trial, and the best so far", points(function(trial) return trial.number end), line)
+  local progress = charts.scatter(
+    experiment.objective .. " by trial, and the best so far",
+    points(function(trial) return trial.number end),
+    line
+  )
   return { tag "h2" { "Search: ", step.name }, tag "div" { class = "row", progress, by_name, html.table(rows) } }
 end
 
@@ -90,19 +117,23 @@ return function(run, history)
   for _, name in ipairs(history.order) do
     local step = history.steps[name]
     tables.append(failures, failures_of(step))
-    sections[#sections + 1] = step.kind == "array" and array_section(step) or step.kind == "tune" and search_section(step, history) or nil
+    sections[#sections + 1] = step.kind == "array" and array_section(step)
+      or step.kind == "tune" and search_section(step, history)
+      or nil
   end
   local duration = format.duration((run.finished_at or run.seen_at) - run.created_at)
-  return "<!doctype html>\n" .. tostring(tag "html" {
-    lang = "en",
-    tag "head" { html.raw(HEAD), tag "title" { run.id }, tag "style" { html.raw(require "kflua.report.style") } },
-    tag "body" {
-      tag "h1" { run.id, " ", tag "span" { class = run.state, run.state } },
-      tag "p" { ("%s, started %s, %s"):format(run.script, core.time.format(run.created_at), duration) },
-      run.message and tag "pre" { run.message } or false,
-      require("kflua.report.timeline")(run, history),
-      failures[1] and { tag "h2" { "Failures" }, failures } or false,
-      sections,
-    },
-  }) .. "\n"
+  return "<!doctype html>\n"
+    .. tostring(tag "html" {
+      lang = "en",
+      tag "head" { html.raw(HEAD), tag "title" { run.id }, tag "style" { html.raw(require "kflua.report.style") } },
+      tag "body" {
+        tag "h1" { run.id, " ", tag "span" { class = run.state, run.state } },
+        tag "p" { ("%s, started %s, %s"):format(run.script, core.time.format(run.created_at), duration) },
+        run.message and tag "pre" { run.message } or false,
+        require("kflua.report.timeline")(run, history),
+        failures[1] and { tag "h2" { "Failures" }, failures } or false,
+        sections,
+      },
+    })
+    .. "\n"
 end

@@ -61,7 +61,9 @@ local compare
 ---@param before any
 local function drop(changes, path, live, before)
   local is_shared = false
-  for field in pairs(core.shape(live) == "object" and type(before) == "table" and path:find("/metadata/%a+$") and live or {}) do
+  for field in
+    pairs(core.shape(live) == "object" and type(before) == "table" and path:find("/metadata/%a+$") and live or {})
+  do
     is_shared = is_shared or before[field] == nil
   end
   if is_shared or core.shape(live) == "list" and tables.dig(before, "$key") and #live >= #core.keys(before) then
@@ -84,7 +86,9 @@ local function compare_by_key(changes, path, wanted, live, before, key)
   for _, element in ipairs(wanted) do
     local position = positions[element[key]]
     kept[element[key]] = true
-    if position then compare(changes, within(path, position - 1), element, live[position], tables.dig(before, tostring(element[key]))) end
+    if position then
+      compare(changes, within(path, position - 1), element, live[position], tables.dig(before, tostring(element[key])))
+    end
   end
   for i = #live, 1, -1 do
     local name = tables.dig(live[i], key)
@@ -104,7 +108,8 @@ end
 ---@param before any The outline of what was applied last.
 function compare(changes, path, wanted, live, before)
   local parent, field = path:match("([^/]*)/([^/]*)$")
-  local key = core.shape(live) == "list" and (merge_key(wanted) or core.shape(wanted) == "list" and #wanted == 0 and tables.dig(before, "$key"))
+  local key = core.shape(live) == "list"
+    and (merge_key(wanted) or core.shape(wanted) == "list" and #wanted == 0 and tables.dig(before, "$key"))
   if key then return compare_by_key(changes, path, wanted, live, before, key) end
   if core.shape(wanted) == "object" and core.shape(live) == "object" then
     for name, value in tables.sorted(wanted) do
@@ -116,7 +121,10 @@ function compare(changes, path, wanted, live, before)
   elseif wanted == core.null then
     changes[#changes + 1] = live ~= nil and live ~= core.null and { op = "remove", path = path, old = live } or nil
   else
-    local is_same_list = core.shape(wanted) ~= "list" or not before or before == diff.outline(wanted) or core.equal(wanted, live)
+    local is_same_list = core.shape(wanted) ~= "list"
+      or not before
+      or before == diff.outline(wanted)
+      or core.equal(wanted, live)
     local is_empty_label = wanted == "" and live == nil and (parent == "labels" or parent == "annotations")
     if is_same_list and not is_empty_label and subset.holds(wanted, live, field, parent) then return end
     changes[#changes + 1] = { op = live == nil and "add" or "replace", path = path, value = wanted, old = live }

@@ -13,7 +13,8 @@ local resource = {}
 local APPLIED = "kflua/applied"
 local CREATE_SECONDS, DELETE_SECONDS = 40 * 60, 5 * 60
 local MAX_RACES = 5
-local SERVERS_OWN = { "uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink", "namespace" }
+local SERVERS_OWN =
+  { "uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink", "namespace" }
 local OPTIONS = { timeout = check.duration, wait = check.boolean, replace = check.boolean, client = check.table }
 
 ---@alias kflua.ResourceOptions { timeout?: kflua.Duration, wait?: boolean, replace?: boolean, client?: kflua.Client }
@@ -67,7 +68,9 @@ local function normalize(given, mutates)
   end
   manifest.status, manifest.stringData = nil, manifest.kind ~= "Secret" and manifest.stringData or nil
   local outline = core.json.encode(diff.outline(manifest), { sorted = true })
-  if #outline > 128 << 10 then outline = core.json.encode(diff.outline { metadata = manifest.metadata }, { sorted = true }) end
+  if #outline > 128 << 10 then
+    outline = core.json.encode(diff.outline { metadata = manifest.metadata }, { sorted = true })
+  end
   return core.patch.merge(manifest, { metadata = { namespace = namespace, annotations = { [APPLIED] = outline } } })
 end
 
@@ -145,7 +148,10 @@ end
 local function changes_to(wanted, live)
   local ok, before = pcall(core.json.decode, tables.dig(live.metadata, "annotations", APPLIED) or "{}")
   local changes = diff.changes(wanted, live, ok and before or nil)
-  local patch = tables.map(changes, function(change) return { op = change.op, path = change.path, value = change.value } end)
+  local patch = tables.map(
+    changes,
+    function(change) return { op = change.op, path = change.path, value = change.value } end
+  )
   patch[#patch + 1] = { op = "replace", path = "/metadata/resourceVersion", value = live.metadata.resourceVersion }
   return changes, patch
 end
@@ -157,8 +163,15 @@ end
 local function presentable(kind, changes)
   return tables.map(core.copy(changes), function(change)
     if change.path == "/metadata/annotations" and type(change.value) == "table" then change.value[APPLIED] = nil end
-    if change.path:find("kflua~1applied$") or change.path == "/metadata/annotations" and change.value and not next(change.value) then return nil end
-    if kind == "Secret" and change.path:find("^/data") then change.value, change.old = change.value and "(hidden)", change.old and "(hidden)" end
+    if
+      change.path:find("kflua~1applied$")
+      or change.path == "/metadata/annotations" and change.value and not next(change.value)
+    then
+      return nil
+    end
+    if kind == "Secret" and change.path:find("^/data") then
+      change.value, change.old = change.value and "(hidden)", change.old and "(hidden)"
+    end
     return change
   end)
 end
@@ -166,7 +179,8 @@ end
 ---@param err any
 ---@return boolean
 local function is_immutable(err)
-  return core.is_error(err, "Invalid") and (err.message:find("immutable") or err.message:find("Forbidden") or err.message:find("may not change")) ~= nil
+  return core.is_error(err, "Invalid")
+    and (err.message:find("immutable") or err.message:find("Forbidden") or err.message:find("may not change")) ~= nil
 end
 
 --- The server is asked, by a dry run, whether it would take the change.
@@ -180,7 +194,10 @@ function resource.plan(manifest, given)
   if not ok and not core.is_error(live, "UnknownKind") then error(live, 0) end -- its CRD may be in the same file
   if not (ok and live) then
     require("kflua.policy").admit(Session.current():policies(), { wanted })
-    local changes = diff.changes(wanted, { apiVersion = wanted.apiVersion, kind = wanted.kind, metadata = { name = wanted.metadata.name } })
+    local changes = diff.changes(
+      wanted,
+      { apiVersion = wanted.apiVersion, kind = wanted.kind, metadata = { name = wanted.metadata.name } }
+    )
     return { action = "create", kind = wanted.kind, id = id_of(wanted), changes = presentable(wanted.kind, changes) }
   end
   local changes, patch = changes_to(wanted, live)
@@ -214,7 +231,9 @@ function resource.update(manifest, given)
     if not core.is_error(reply, "Conflict") or race == MAX_RACES then error(reply, 0) end
   end
   local title = ("%s %s"):format(wanted.kind, wanted.metadata.name)
-  if not options.replace then error(core.error("Immutable", title .. " has an immutable field that differs, so it must be replaced")) end
+  if not options.replace then
+    error(core.error("Immutable", title .. " has an immutable field that differs, so it must be replaced"))
+  end
   -- The old one is not given up for a new one that would be refused.
   local ok, err = tasks.try(client.create, client, wanted, { dry_run = true })
   if not ok and not core.is_error(err, "AlreadyExists") then error(err, 0) end
@@ -226,15 +245,21 @@ end
 ---@param plan kflua.ResourcePlan
 ---@return string
 function resource.describe(plan)
-  local verbs = { create = "will be created", update = "will be updated", replace = "must be replaced", none = "is unchanged" }
+  local verbs =
+    { create = "will be created", update = "will be updated", replace = "must be replaced", none = "is unchanged" }
   local lines = { ("%s %s %s\n"):format(plan.kind, plan.id:gsub("^/", ""), verbs[plan.action]) }
   local function show(mark, path, value)
     local text = core.yaml.encode(value):gsub("\n$", "")
     local is_block = type(value) == "table" and next(value) or text:find("\n")
-    lines[#lines + 1] = ("  %s %s:%s\n"):format(mark, path, is_block and ("\n" .. text):gsub("\n", "\n  " .. mark .. "   ") or " " .. text)
+    lines[#lines + 1] = ("  %s %s:%s\n"):format(
+      mark,
+      path,
+      is_block and ("\n" .. text):gsub("\n", "\n  " .. mark .. "   ") or " " .. text
+    )
   end
   for _, change in ipairs(plan.changes) do
-    local path = change.path:sub(2):gsub("/(%d+)%f[/\0]", "[%1]"):gsub("/%-$", "[]"):gsub("/", "."):gsub("~1", "/"):gsub("~0", "~")
+    local path =
+      change.path:sub(2):gsub("/(%d+)%f[/\0]", "[%1]"):gsub("/%-$", "[]"):gsub("/", "."):gsub("~1", "/"):gsub("~0", "~")
     if change.old ~= nil then show("-", path, change.old) end
     if change.value ~= nil then show("+", path, change.value) end
   end

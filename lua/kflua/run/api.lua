@@ -57,7 +57,9 @@ function runs.name(id)
   local run = require("kflua.run").current("kf.runs.name")
   local settings = run:session().settings
   if run.id then core.misuse("kf.runs.name must come before the run's first step") end
-  if not settings.resume and not require("kflua.kube.names").label_problem(id) then settings.run_id = settings.run_id or id end
+  if not settings.resume and not require("kflua.kube.names").label_problem(id) then
+    settings.run_id = settings.run_id or id
+  end
 end
 
 ---@class kflua.StepSummary: kflua.Result
@@ -148,7 +150,8 @@ function runs.logs(id, options, fn)
   local checked, logs = check.options("kf.runs.logs", options, LOG_OPTIONS), require "kflua.run.logs"
   local backend, found = find(id)
   local function is_driven()
-    return header.summary(found, core.time.now()).state == "Running" or found.data.state == "Waiting"
+    if found.data.finished then return false end
+    return header.summary(found, core.time.now()).state == "Running" or header.has_remote_driver(backend, found)
   end
   checked.history = Record.read(backend, found)
   local steps = checked.history.steps

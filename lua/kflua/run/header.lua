@@ -18,7 +18,13 @@ local header = { FORMAT = "1", LEASE_SECONDS = 15 }
 ---@return kflua.Holder
 function header.this_process()
   local system, pid = core.system, core.system.pid()
-  return { id = core.random_hex(8), host = system.hostname(), pid = pid, space = system.pid_space(), started = system.started(pid) }
+  return {
+    id = core.random_hex(8),
+    host = system.hostname(),
+    pid = pid,
+    space = system.pid_space(),
+    started = system.started(pid),
+  }
 end
 
 ---@param id string
@@ -93,6 +99,19 @@ end
 function header.is_alive(holder)
   if not holder.space or holder.space ~= core.system.pid_space() then return nil end
   return core.system.started(holder.pid) == holder.started
+end
+
+--- Whether a Job is there to give the run a driver, now or when its pod has been replaced.
+---@param backend kflua.Backend
+---@param object table
+---@return boolean
+function header.has_remote_driver(backend, object)
+  if not object.data.driver or object.data.finished then return false end
+  local request =
+    { verb = "get", resource = resources.known.jobs, namespace = object.metadata.namespace, name = object.data.driver }
+  local ok, job = tasks.try(backend.request, backend, request)
+  if not ok then return not core.is_error(job, "NotFound") and error(job, 0) end
+  return not (core.condition(job, "Failed") or core.condition(job, "Complete"))
 end
 
 ---@class kflua.RunSummary

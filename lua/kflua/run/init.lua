@@ -102,7 +102,10 @@ function Run:begin(found)
   if found then
     lease:take(found, self.log)
     self.given = tables.merge(core.json.decode(lease.header.data.params or "{}"), self.given)
-    lease:update { params = core.json.encode(self.given) }
+    lease:update {
+      params = core.json.encode(self.given),
+      driver = not self:session().settings.driver_pod and core.null or nil,
+    }
   else
     lease:create(self.options.script, { params = core.json.encode(self.given) })
   end

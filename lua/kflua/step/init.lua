@@ -191,14 +191,12 @@ function Step:finish(result)
     result = tables.merge(result, { cleanup_errors = summary })
   end
   if not self.adopted then
-    self.run.record:flush(
-      self.run.record:add {
-        type = "result",
-        step = self.name,
-        result = result,
-        scope = tables.digest(self.spec.scope or false),
-      }
-    )
+    self.run.record:flush(self.run.record:add {
+      type = "result",
+      step = self.name,
+      result = result,
+      scope = tables.digest(self.spec.scope or false),
+    })
   end
   result = Step.present(result)
   if self.spec.complete then self.spec.complete(self, result) end

@@ -27,7 +27,8 @@ end
 local function with_metadata(run, manifest, own)
   local namespace = manifest.metadata.namespace
   if namespace and namespace ~= run:backend().namespace then
-    own.ownerReferences, own.annotations = nil, tables.merge(own.annotations, { ["kflua/run-namespace"] = run:backend().namespace })
+    own.ownerReferences, own.annotations =
+      nil, tables.merge(own.annotations, { ["kflua/run-namespace"] = run:backend().namespace })
   end
   return core.patch.merge(manifest, { metadata = own })
 end
@@ -40,7 +41,8 @@ local function manifest_of(run, job, attempt)
   local own = pod.metadata(attempt, job.metadata.generateName and attempt.key or job.metadata.name)
   local manifest = with_metadata(run, job, own)
   for _, use in ipairs(pods_of(manifest)) do -- by these, `kflua logs` finds its pods
-    local labels = { ["kflua/run"] = run.id, ["kflua/step"] = attempt.step.label, ["kflua/attempt"] = tostring(attempt.number) }
+    local labels =
+      { ["kflua/run"] = run.id, ["kflua/step"] = attempt.step.label, ["kflua/attempt"] = tostring(attempt.number) }
     use.template.metadata = core.patch.merge(use.template.metadata or {}, { labels = labels })
   end
   return manifest
@@ -67,10 +69,14 @@ end
 ---@return kflua.Handle
 function submit.start(run, job, options, more)
   more = more or {}
-  local identity = core.patch.merge(job, job.metadata.generateName and { metadata = { name = core.null } } or core.object())
+  local identity =
+    core.patch.merge(job, job.metadata.generateName and { metadata = { name = core.null } } or core.object())
   local spec = { kind = "submit", options = options, computation = { identity, more.companions } }
   function spec.companions()
-    return tables.map(more.companions, function(each) return with_metadata(run, each, run:metadata(each.metadata.name)) end)
+    return tables.map(
+      more.companions,
+      function(each) return with_metadata(run, each, run:metadata(each.metadata.name)) end
+    )
   end
   if options.via == "jobs" then
     if not RUNS_AS_JOBS[job.kind] then core.misuse('via = "jobs" is for a PyTorchJob or a TFJob') end

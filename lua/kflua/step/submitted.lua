@@ -37,9 +37,14 @@ end
 function submitted.sort(session, manifests)
   local jobs, companions = {}, {}
   for _, manifest in ipairs(manifests) do
-    table.insert(session.scripts:kind_of(manifest) and jobs or companions, core.patch.merge({ metadata = core.object() }, manifest))
+    table.insert(
+      session.scripts:kind_of(manifest) and jobs or companions,
+      core.patch.merge({ metadata = core.object() }, manifest)
+    )
   end
-  if #jobs > 1 then error(core.error("Invalid", ("one job can be submitted at a time, and here are %d"):format(#jobs))) end
+  if #jobs > 1 then
+    error(core.error("Invalid", ("one job can be submitted at a time, and here are %d"):format(#jobs)))
+  end
   local job = jobs[1]
   if not job then
     local message = "no kind script reads %s in %s: add one on KFLUA_PATH, or use `kflua apply`"
@@ -48,13 +53,17 @@ function submitted.sort(session, manifests)
   local metadata, kind = job.metadata, session.scripts:kind_of(job) --[[@as kflua.KindScript]]
   metadata.name = metadata.name or metadata.generateName and metadata.generateName .. core.random_hex(3)
   local problems, warnings = { names.problem(metadata.name, job.kind) }, nil
-  if kind.check then problems, warnings = kind.check(core.copy(job)) end
+  if kind.check then
+    problems, warnings = kind.check(core.copy(job))
+  end
   local title = ("%s %s"):format(job.kind, metadata.name or "with no name")
   for _, warning in ipairs(warnings or {}) do
     session.log:write("warn", ("%s: %s"):format(title, warning))
   end
   if problems and problems[1] then
-    error(core.error("Invalid", ("%s is invalid:\n%s"):format(title, format.indent(table.concat(problems, "\n"), "  "))))
+    error(
+      core.error("Invalid", ("%s is invalid:\n%s"):format(title, format.indent(table.concat(problems, "\n"), "  ")))
+    )
   end
   return job, companions
 end
@@ -89,7 +98,9 @@ function submitted.workload(run, name, object, manifest, way_out, kind)
   return {
     manifests = function(attempt) return { manifest(attempt) } end,
     judge = way_out and expecting_operator(judge.kind(kind), patience, way_out) or judge.kind(kind),
-    label = function(pod) return kind.is_lead and name .. "/" .. (pod.metadata.name:match("%a+%-%d+$") or pod.metadata.name) or name end,
+    label = function(pod)
+      return kind.is_lead and name .. "/" .. (pod.metadata.name:match("%a+%-%d+$") or pod.metadata.name) or name
+    end,
     is_lead = kind.is_lead,
     pod_selector = kind.pod_selector,
   }

@@ -55,7 +55,10 @@ end
 ---@return table[] mounts
 function extras.claims_of(spec)
   local volumes = tables.map(spec.volumes, function(volume) return volume.persistentVolumeClaim and volume end)
-  local mounts = tables.map(spec.containers[1].volumeMounts, function(mount) return tables.named(volumes, mount.name) and mount end)
+  local mounts = tables.map(
+    spec.containers[1].volumeMounts,
+    function(mount) return tables.named(volumes, mount.name) and mount end
+  )
   return tables.unless_empty(volumes), mounts
 end
 

@@ -55,7 +55,8 @@ function frameworks.replicas(job)
           count = spec.replicas or 1,
           restart = spec.restartPolicy or framework.restart or "Never",
           template = spec.template,
-          port = tables.dig(tables.named(tables.dig(main, "ports"), framework.port_name), "containerPort") or framework.port,
+          port = tables.dig(tables.named(tables.dig(main, "ports"), framework.port_name), "containerPort")
+            or framework.port,
         }
         list[#list + 1], list[replicas.role], total = replicas, replicas, total + replicas.count
       end

@@ -72,7 +72,11 @@ end
 local function manifests(self, attempt)
   local backend, service = attempt.step.run:backend(), attempt.key
   local function locate(role, index)
-    return backend:peer(service, ("%s-%s-%d"):format(service, role.name, index), role.port or frameworks.of[self.kind].port --[[@as integer]])
+    return backend:peer(
+      service,
+      ("%s-%s-%d"):format(service, role.name, index),
+      role.port or frameworks.of[self.kind].port --[[@as integer]]
+    )
   end
   local spec = { clusterIP = "None", publishNotReadyAddresses = true, selector = { ["kflua/key"] = attempt.key } }
   local list = { { apiVersion = "v1", kind = "Service", metadata = pod.metadata(attempt, service), spec = spec } }
@@ -86,7 +90,8 @@ local function manifests(self, attempt)
     local metadata = pod.metadata(attempt, service .. "-" .. role.name, { ["kflua/role"] = role.name })
     metadata.annotations = tables.merge(metadata.annotations, { ["kflua/gang"] = tostring(size_of(self)) })
     template.spec.subdomain, template.spec.restartPolicy = service, "Never"
-    list[#list + 1] = pod.job(metadata, template, { completionMode = "Indexed", completions = role.count, parallelism = role.count })
+    list[#list + 1] =
+      pod.job(metadata, template, { completionMode = "Indexed", completions = role.count, parallelism = role.count })
     gpus[#list] = role.count * require("kflua.kube.pods").gpus(template.spec)
     total = total + gpus[#list]
   end
@@ -122,11 +127,17 @@ local function role_of(job, replicas, changes)
   local function template(_, env)
     local copy = core.patch.merge(replicas.template, { metadata = { annotations = { ["kflua/main"] = main } } })
     local container = tables.named(copy.spec.containers, main) --[[@as table]]
-    local own = tables.map(container.env, function(variable) return not tables.named(env, variable.name) and variable or nil end)
+    local own = tables.map(
+      container.env,
+      function(variable) return not tables.named(env, variable.name) and variable or nil end
+    )
     container.env = tables.append(tables.append({ { name = "PYTHONUNBUFFERED", value = "1" } }, env), own)
     return copy
   end
-  return tables.merge({ name = replicas.role, count = replicas.count, port = replicas.port, template = template }, changes)
+  return tables.merge(
+    { name = replicas.role, count = replicas.count, port = replicas.port, template = template },
+    changes
+  )
 end
 
 --- The group that does what a valid PyTorchJob or TFJob describes.
@@ -146,7 +157,10 @@ function group.of_manifest(job)
       end
     end
   end
-  local deciding = tables.named(roles, "chief") or tables.named(roles, "master") or tables.named(roles, "worker") or roles[1]
+  local deciding = tables.named(roles, "chief")
+    or tables.named(roles, "master")
+    or tables.named(roles, "worker")
+    or roles[1]
   return { kind = job.kind, roles = roles, deciding = deciding.name, processes = job.spec.nprocPerNode }
 end
 

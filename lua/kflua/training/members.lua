@@ -43,7 +43,8 @@ function members.pod(member, is_lead)
   local template, restart = core.copy(member.own.template), member.own.restart
   local given = template.metadata or {}
   local labels = tables.merge(given.labels, labels_of(member), { [frameworks.JOB_ROLE] = is_lead and "master" or nil })
-  local metadata = { name = members.name(member), labels = labels, annotations = given.annotations, finalizers = given.finalizers }
+  local metadata =
+    { name = members.name(member), labels = labels, annotations = given.annotations, finalizers = given.finalizers }
   local main = tables.named(template.spec.containers, frameworks.of[member.job.kind].name) --[[@as table]]
   main.ports, template.spec.restartPolicy = ports_of(member), restart == "ExitCode" and "Never" or restart
   return { apiVersion = "v1", kind = "Pod", metadata = metadata, spec = template.spec }, main
@@ -52,9 +53,12 @@ end
 ---@param member kflua.Member
 ---@return table
 function members.service(member)
-  local ports = tables.map(ports_of(member), function(port)
-    return { name = port.name or "port-" .. port.containerPort, port = port.containerPort, protocol = port.protocol }
-  end)
+  local ports = tables.map(
+    ports_of(member),
+    function(port)
+      return { name = port.name or "port-" .. port.containerPort, port = port.containerPort, protocol = port.protocol }
+    end
+  )
   return {
     apiVersion = "v1",
     kind = "Service",

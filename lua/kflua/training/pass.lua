@@ -50,7 +50,9 @@ end
 ---@param type "Normal"|"Warning"
 ---@param reason string
 ---@param message string
-function Pass:event(type, reason, message) table.insert(self.plan.events, { type = type, reason = reason, message = message }) end
+function Pass:event(type, reason, message)
+  table.insert(self.plan.events, { type = type, reason = reason, message = message })
+end
 
 ---@param object? table
 function Pass:delete(object)
@@ -71,7 +73,9 @@ function Pass:set(type, what, changes)
   local message = ("%s %s %s."):format(self.job.kind, self.job.metadata.name, what)
   local condition = tables.merge({ type = type, reason = self.job.kind .. type, message = message }, changes)
   if not conditions.set(self.status, condition, self.now) then return end
-  if type == "Running" or type == "Restarting" then conditions.remove(self.status, type == "Running" and "Restarting" or "Running") end
+  if type == "Running" or type == "Restarting" then
+    conditions.remove(self.status, type == "Running" and "Restarting" or "Running")
+  end
   if type == "Succeeded" or type == "Failed" then
     conditions.turn_off(self.status, "Running")
     conditions.remove(self.status, "Restarting")

@@ -26,7 +26,10 @@ local function phase_of(pod) return tables.dig(pod, "status", "phase") or "Pendi
 ---@param pass kflua.Pass
 local function wind_up(pass)
   local policy, ttl = pass.policy.cleanPodPolicy, pass.policy.ttlSecondsAfterFinished
-  local function goes(pod) return policy == "All" or policy == "Running" and not (pod and (phase_of(pod) == "Succeeded" or phase_of(pod) == "Failed")) end
+  local function goes(pod)
+    return policy == "All"
+      or policy == "Running" and not (pod and (phase_of(pod) == "Succeeded" or phase_of(pod) == "Failed"))
+  end
   for name, object in pairs(tables.merge(pass.services, pass.pods)) do
     if goes(pass.pods[name]) then
       pass:delete(object)
@@ -64,10 +67,14 @@ end
 local function watch_the_clock(pass)
   local has_run = pass:is("Running") or pass:is("Restarting")
   local elapsed = pass.now - core.time.parse(pass.status.startTime)
-  for what, limit in tables.sorted {
-    ["active for longer than its deadline"] = pass.policy.activeDeadlineSeconds,
-    ["not running by its starting deadline"] = not has_run and tonumber(tables.dig(pass.job.metadata, "annotations", "kflua/start-timeout")) or nil,
-  } do
+  for what, limit in
+    tables.sorted {
+      ["active for longer than its deadline"] = pass.policy.activeDeadlineSeconds,
+      ["not running by its starting deadline"] = not has_run and tonumber(
+        tables.dig(pass.job.metadata, "annotations", "kflua/start-timeout")
+      ) or nil,
+    }
+  do
     if elapsed >= limit then return pass:set("Failed", ("has failed because it was %s of %ss"):format(what, limit)) end
     pass:wake_after(limit - elapsed)
   end
@@ -99,7 +106,8 @@ local function drive(pass, rules, settings)
   pass.status.replicaStatuses = core.object()
   for _, own in ipairs(replicas) do
     local selector = tables.merge(require("kflua.training").pod_selector(job), { [frameworks.REPLICA_TYPE] = own.role })
-    local counts = core.object { selector = job.kind == "PyTorchJob" and require("kflua.kube.selector").text(selector) or nil }
+    local counts =
+      core.object { selector = job.kind == "PyTorchJob" and require("kflua.kube.selector").text(selector) or nil }
     pass.status.replicaStatuses[own.type] = counts
     for index = 0, own.count - 1 do
       local member = { job = job, replicas = replicas, total = total, own = own, index = index, settings = settings }
@@ -109,7 +117,8 @@ local function drive(pass, rules, settings)
       if tally then counts[tally] = (counts[tally] or 0) + 1 end
       if tally == "succeeded" and own == lead then succeeded[index] = true end
       if pod and not pod.metadata.deletionTimestamp then
-        live[#live + 1] = { pod = pod, replicas = own, is_expendable = rules.is_expendable and rules.is_expendable(job, own) }
+        live[#live + 1] =
+          { pod = pod, replicas = own, is_expendable = rules.is_expendable and rules.is_expendable(job, own) }
         restarts.report(pass, pod)
       end
     end
@@ -139,7 +148,11 @@ local function advance(pass, rules, settings)
   pass:set("Created", "is created")
   local problems = validate(pass.job)
   if problems[1] then
-    return pass:set("Failed", "is invalid: " .. table.concat(problems, "; "), { reason = ("Invalid%sSpec"):format(rules.kind) })
+    return pass:set(
+      "Failed",
+      "is invalid: " .. table.concat(problems, "; "),
+      { reason = ("Invalid%sSpec"):format(rules.kind) }
+    )
   end
   if pass.policy.suspend then return suspend(pass) end
   if pass:is("Suspended") then
@@ -161,13 +174,15 @@ local function trim(object)
     end
   end
   local telling = { core.condition(object, "PodScheduled", "False") or core.condition(object, "DisruptionTarget") }
-  object.status = object.kind ~= "Service" and {
-    phase = status.phase,
-    reason = status.reason,
-    conditions = tables.unless_empty(telling),
-    containerStatuses = status.containerStatuses,
-    initContainerStatuses = status.initContainerStatuses,
-  } or nil
+  object.status = object.kind ~= "Service"
+      and {
+        phase = status.phase,
+        reason = status.reason,
+        conditions = tables.unless_empty(telling),
+        containerStatuses = status.containerStatuses,
+        initContainerStatuses = status.initContainerStatuses,
+      }
+    or nil
 end
 
 ---@param rules kflua.TrainingRules

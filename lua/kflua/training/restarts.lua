@@ -13,7 +13,10 @@ local FIRST_RETRYABLE_CODE = 128
 ---@param pod table
 ---@return table[]
 local function statuses_of(pod)
-  return tables.append(tables.append({}, tables.dig(pod, "status", "initContainerStatuses")), tables.dig(pod, "status", "containerStatuses"))
+  return tables.append(
+    tables.append({}, tables.dig(pod, "status", "initContainerStatuses")),
+    tables.dig(pod, "status", "containerStatuses")
+  )
 end
 
 ---@param pod table
@@ -31,10 +34,14 @@ end
 ---@param pod table
 function restarts.report(pass, pod)
   local name, unscheduled = pod.metadata.name, core.condition(pod, "PodScheduled", "False")
-  if unscheduled then pass:event("Warning", unscheduled.reason or "Unschedulable", ("Pod %s: %s"):format(name, unscheduled.message)) end
+  if unscheduled then
+    pass:event("Warning", unscheduled.reason or "Unschedulable", ("Pod %s: %s"):format(name, unscheduled.message))
+  end
   for _, container in ipairs(statuses_of(pod)) do
     local waiting, ended = tables.dig(container, "state", "waiting"), tables.dig(container, "state", "terminated")
-    if waiting and waiting.message then pass:event("Warning", waiting.reason, ("Pod %s: %s"):format(name, waiting.message)) end
+    if waiting and waiting.message then
+      pass:event("Warning", waiting.reason, ("Pod %s: %s"):format(name, waiting.message))
+    end
     if ended and container.name == frameworks.of[pass.job.kind].name then
       pass:event("Normal", "ExitedWithCode", ("Pod %s exited with code %d"):format(name, ended.exitCode))
     end
@@ -69,7 +76,9 @@ function restarts.apply(pass, live)
       in_place = in_place + restarts_of(pod)
     elseif not refusal(pass, pod, each.replicas) then
       failed[#failed + 1] = pod
-      if not counted[pod.metadata.uid] then spent, fresh = spent + 1 + restarts_of(pod), fresh + 1 end
+      if not counted[pod.metadata.uid] then
+        spent, fresh = spent + 1 + restarts_of(pod), fresh + 1
+      end
     elseif not each.is_expendable then
       return refusal(pass, pod, each.replicas)
     end

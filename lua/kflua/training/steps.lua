@@ -58,7 +58,8 @@ local function processes_rule(value)
 end
 
 local PYTORCH = tables.merge(COMMON, { workers = check.integer(1), nproc_per_node = processes_rule })
-local TENSORFLOW = tables.merge(COMMON, { workers = role_rule, ps = role_rule, chief = role_rule, evaluator = role_rule })
+local TENSORFLOW =
+  tables.merge(COMMON, { workers = role_rule, ps = role_rule, chief = role_rule, evaluator = role_rule })
 
 ---@param name string
 ---@param own table Its count, and the options in which it differs.
@@ -107,15 +108,22 @@ local function tensorboard(step, role)
   local given = step.options.tensorboard == true and {} or step.options.tensorboard
   local workspace = step.run:backend():workspace(step.run.id, step.run:session().settings.workspace)
   if workspace and not workspace.claim then
-    step.run.log:write("info", ("%s: no TensorBoard is started locally; the workspace is %s"):format(step.name, workspace.path))
+    step.run.log:write(
+      "info",
+      ("%s: no TensorBoard is started locally; the workspace is %s"):format(step.name, workspace.path)
+    )
     return {}
   end
-  local logdir = require("kflua.step.command").fill(given.logdir or "{{workspace}}", { workspace = workspace and workspace.path })
+  local logdir =
+    require("kflua.step.command").fill(given.logdir or "{{workspace}}", { workspace = workspace and workspace.path })
   local sample = attempts.new(step, { workload = { manifests = core.list }, identity = step.identity }, 1, step.options)
   local spec = role.template(sample, {}).spec
   local volumes, mounts = extras.claims_of(spec)
   return extras.tensorboard {
-    metadata = step.run:metadata(naming.attempt(step.run.id, step.name, "", nil, 0):gsub("0$", "tensorboard"), step.options.labels),
+    metadata = step.run:metadata(
+      naming.attempt(step.run.id, step.name, "", nil, 0):gsub("0$", "tensorboard"),
+      step.options.labels
+    ),
     logdir = logdir,
     image = given.image,
     mounts = mounts,
@@ -152,7 +160,12 @@ function steps.pytorch(given)
   local run = Run.current("kf.pytorch")
   local options = options_of.resolve("kf.pytorch", given, PYTORCH, run)
   local roles = { new_role("worker", { count = options.workers }) }
-  return start(run, "pytorch", options, { kind = "PyTorchJob", roles = roles, deciding = "worker", processes = options.nproc_per_node })
+  return start(
+    run,
+    "pytorch",
+    options,
+    { kind = "PyTorchJob", roles = roles, deciding = "worker", processes = options.nproc_per_node }
+  )
 end
 
 ---@param given kflua.TensorFlowOptions
@@ -168,7 +181,9 @@ function steps.tensorflow(given)
     end
     roles[#roles + 1] = role and role.count > 0 and role or nil
   end
-  local deciding = tables.named(roles, "chief") or tables.named(roles, "worker") or core.misuse("kf.tensorflow needs a chief or a worker")
+  local deciding = tables.named(roles, "chief")
+    or tables.named(roles, "worker")
+    or core.misuse("kf.tensorflow needs a chief or a worker")
   return start(run, "tensorflow", options, { kind = "TFJob", roles = roles, deciding = deciding.name })
 end
 

@@ -49,7 +49,9 @@ local function check_replicas(complain, job, type, spec)
     if (dig(container, "image") or "") == "" then complain("%s: container %d has no image", field, i) end
   end
   if job.kind == "MPIJob" then return end
-  if not tables.named(containers, framework.name) then complain("%s: no container is named %s", field, framework.name) end
+  if not tables.named(containers, framework.name) then
+    complain("%s: no container is named %s", field, framework.name)
+  end
   local last = math.max((math.type(count) == "integer" and count or 1) - 1, 0)
   local longest = ("%s-%s-%d"):format(job.metadata.name or "", type:lower(), last)
   if #longest > 63 then complain("metadata.name: the service %s would be longer than 63 characters", longest) end
@@ -77,7 +79,9 @@ local function check_types(complain, job)
       complain("spec.%s: '%s' is not one of %s", framework.field, key, table.concat(framework.types, ", "))
     end
   end
-  if found.Chief and found.Master then complain("spec.%s: it cannot have both a Chief and a Master", framework.field) end
+  if found.Chief and found.Master then
+    complain("spec.%s: it cannot have both a Chief and a Master", framework.field)
+  end
   if job.kind == "TFJob" and not (found.Chief or found.Master or found.Worker) then
     complain("spec.%s: it needs a Chief or a Worker", framework.field)
   end
@@ -91,7 +95,9 @@ end
 ---@param has_worker? boolean
 local function check_pytorch(complain, spec, has_worker)
   local processes, elastic = dig(spec, "nprocPerNode"), dig(spec, "elasticPolicy")
-  if not tostring(processes):find("^[1-9]%d*$") then need_one_of(complain, "spec.nprocPerNode", processes, "auto cpu gpu") end
+  if not tostring(processes):find("^[1-9]%d*$") then
+    need_one_of(complain, "spec.nprocPerNode", processes, "auto cpu gpu")
+  end
   if not elastic then return end
   if not has_worker then complain("spec.elasticPolicy: it needs a Worker") end
   if processes and elastic.nProcPerNode then complain("spec.nprocPerNode: it rules out elasticPolicy.nProcPerNode") end
@@ -113,7 +119,12 @@ return function(job)
 
   local policy = dig(spec, "runPolicy")
   need_one_of(complain, "spec.runPolicy.cleanPodPolicy", dig(policy, "cleanPodPolicy"), "None Running All")
-  need_one_of(complain, "spec.runPolicy.managedBy", dig(policy, "managedBy"), "kubeflow.org/training-operator kueue.x-k8s.io/multikueue")
+  need_one_of(
+    complain,
+    "spec.runPolicy.managedBy",
+    dig(policy, "managedBy"),
+    "kubeflow.org/training-operator kueue.x-k8s.io/multikueue"
+  )
   for i, field in ipairs(MOVED) do
     if i > 1 then need_count(complain, "spec.runPolicy." .. field, dig(policy, field), 0) end
     if dig(spec, field) ~= nil and not (i == 1 and job.kind == "MPIJob") then

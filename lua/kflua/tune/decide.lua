@@ -52,9 +52,12 @@ end
 ---@return kflua.Trial[]
 function decide.ranking(experiment, trials)
   local ranked = tables.map(trials, function(trial) return trial.value and trial or nil end)
-  table.sort(ranked, function(a, b)
-    return loss_of(experiment, a.value) < loss_of(experiment, b.value) or a.value == b.value and a.number < b.number
-  end)
+  table.sort(
+    ranked,
+    function(a, b)
+      return loss_of(experiment, a.value) < loss_of(experiment, b.value) or a.value == b.value and a.number < b.number
+    end
+  )
   return ranked
 end
 
@@ -73,7 +76,10 @@ end
 ---@param trials kflua.Trial[]
 ---@return integer
 function decide.room(experiment, trials)
-  return math.max(math.min(experiment.parallelism - decide.tally(trials).Running, (experiment.trials or math.maxinteger) - #trials), 0)
+  return math.max(
+    math.min(experiment.parallelism - decide.tally(trials).Running, (experiment.trials or math.maxinteger) - #trials),
+    0
+  )
 end
 
 --- How the experiment has ended, if it has.
@@ -91,12 +97,19 @@ function decide.verdict(experiment, trials, is_exhausted)
   if counts.Failed >= math.max(experiment.max_failed or math.huge, 1) or is_over and not best then
     local message = ("%d of %s failed"):format(counts.Failed, format.count(#trials, "trial"))
     for _, trial in ipairs(trials) do
-      if trial.state == "Failed" then return { state = "Failed", reason = "Failed", message = ("%s; %s: %s"):format(message, trial.name, trial.message) } end
+      if trial.state == "Failed" then
+        return {
+          state = "Failed",
+          reason = "Failed",
+          message = ("%s; %s: %s"):format(message, trial.name, trial.message),
+        }
+      end
     end
     return { state = "Failed", reason = "Failed", message = "no trial gave a value" }
   end
   if is_spent then return { state = "Succeeded", reason = "MaxTrialsReached", message = "all its trials have run" } end
-  return is_over and { state = "Succeeded", reason = "SuggestionEndReached", message = "no point is left to try" } or nil
+  return is_over and { state = "Succeeded", reason = "SuggestionEndReached", message = "no point is left to try" }
+    or nil
 end
 
 --- The best of a curve's first reports.
@@ -135,7 +148,10 @@ function BARS.asha(experiment, others, count)
   while rung < count do
     rung = rung * factor
   end
-  local losses = tables.map(rung == count and others or nil, function(other) return other.curve[count] and best_of(experiment, other.curve, count) end)
+  local losses = tables.map(
+    rung == count and others or nil,
+    function(other) return other.curve[count] and best_of(experiment, other.curve, count) end
+  )
   table.sort(losses)
   return losses[(#losses + 1) // factor]
 end
@@ -147,7 +163,10 @@ end
 ---@param count integer
 ---@return boolean
 function decide.should_stop(experiment, trials, trial, count)
-  local others = tables.map(trials, function(other) return other ~= trial and tables.dig(other.curve, 1) and other or nil end)
+  local others = tables.map(
+    trials,
+    function(other) return other ~= trial and tables.dig(other.curve, 1) and other or nil end
+  )
   local bar = BARS[experiment.early_stopping.name](experiment, others, count)
   return bar ~= nil and best_of(experiment, trial.curve, count) > bar
 end

@@ -75,8 +75,10 @@ end
 ---@private
 function Tuning:recall()
   local history = tables.dig(self.run:open().record, "history")
-  local known, first = history and history.values["search/" .. self.name], history and history.values[("trial/%s/1"):format(self.name)]
-  self.generation, self.had_failed = known and known.generation or 1, tables.dig(history, "steps", self.name, "result", "state") == "Failed"
+  local known, first =
+    history and history.values["search/" .. self.name], history and history.values[("trial/%s/1"):format(self.name)]
+  self.generation, self.had_failed =
+    known and known.generation or 1, tables.dig(history, "steps", self.name, "result", "state") == "Failed"
   if not (known and first) then return end
   local function probe(fingerprint) error(core.error("Probed", "", { fingerprint = fingerprint })) end
   local ok, err = tasks.try(tasks.group, trials_of.start, self, first, { on_start = probe })
@@ -106,11 +108,19 @@ function Tuning:conclude(step, trial, outcome)
   end
   self.run.record:flush(self:record(step, trial))
   search.report(self.sampler, trial)
-  local function say(text, ...) self.run.log:write("info", ("%s: " .. text):format(self.name, ...), { step = self.name }) end
+  local function say(text, ...)
+    self.run.log:write("info", ("%s: " .. text):format(self.name, ...), { step = self.name })
+  end
   if trial.state == "Failed" and decide.tally(self.trials).Failed <= FAILURES_SHOWN then
     say("trial %d failed: %s", trial.number, trial.message)
   elseif trial == decide.ranking(self.experiment, self.trials)[1] then
-    say("best so far: %s=%s in trial %d (%s)", self.experiment.objective, format.value(trial.value), trial.number, words.params(trial.params))
+    say(
+      "best so far: %s=%s in trial %d (%s)",
+      self.experiment.objective,
+      format.value(trial.value),
+      trial.number,
+      words.params(trial.params)
+    )
   end
 end
 
@@ -180,14 +190,28 @@ function Tuning:perform(step)
       trial.state = "Cancelled"
       self:record(step, trial)
     end
-    log_tail = log_tail or verdict.state == "Failed" and trial.state == "Failed" and trial --[[@as table]].log_tail or nil
+    log_tail = log_tail
+      or verdict.state == "Failed" and trial.state == "Failed" and trial --[[@as table]].log_tail
+      or nil
   end
   self:show(step)
   if step.progress.note then
-    self.run.log:write("info", ("%s: the top trials:\n%s"):format(self.name, words.top(self.experiment, self.trials)), { step = self.name })
+    self.run.log:write(
+      "info",
+      ("%s: the top trials:\n%s"):format(self.name, words.top(self.experiment, self.trials)),
+      { step = self.name }
+    )
   end
   local reason = verdict.state == "Failed" and "Error" or nil
-  return { state = verdict.state, reason = reason, message = verdict.message, log_tail = log_tail, attempts = 1, started_at = started_at, finished_at = core.time.now() }
+  return {
+    state = verdict.state,
+    reason = reason,
+    message = verdict.message,
+    log_tail = log_tail,
+    attempts = 1,
+    started_at = started_at,
+    finished_at = core.time.now(),
+  }
 end
 
 ---@param run kflua.Run
@@ -202,14 +226,26 @@ function tune.start(run, fields)
   function self.on_start(trial)
     local is_first = trial.number == 1
     return function(fingerprint)
-      if is_first then run.record:add { type = "value", key = "search/" .. name, value = { generation = self.generation, fingerprint = fingerprint } } end
+      if is_first then
+        run.record:add {
+          type = "value",
+          key = "search/" .. name,
+          value = { generation = self.generation, fingerprint = fingerprint },
+        }
+      end
       is_first = false
     end
   end
   local handle = Step.start(run, {
     kind = "tune",
     options = { name = name },
-    computation = { space = sampling.space, objective = experiment.objective, direction = experiment.direction, strategy = experiment.strategy, generation = self.generation },
+    computation = {
+      space = sampling.space,
+      objective = experiment.objective,
+      direction = experiment.direction,
+      strategy = experiment.strategy,
+      generation = self.generation,
+    },
     scope = { trials = experiment.trials, goal = experiment.goal, max_failed = experiment.max_failed },
     details = { objective = experiment.objective, direction = experiment.direction },
     run = function(step) return self:perform(step) end,

@@ -37,7 +37,12 @@ local function between(low, high)
 end
 
 local positive = between(0, math.huge)
-local TPE = { n_startup_trials = check.integer(0), n_ei_candidates = check.integer(1), gamma = between(0, 1), prior_weight = positive }
+local TPE = {
+  n_startup_trials = check.integer(0),
+  n_ei_candidates = check.integer(1),
+  gamma = between(0, 1),
+  prior_weight = positive,
+}
 
 --- The settings have Katib's names.
 ---@type table<string, kflua.Schema>
@@ -118,7 +123,8 @@ function Search:tell(params, value)
   if value ~= nil and type(value) ~= "number" then core.misuse("search:tell: the value must be a number") end
   local key = self:locate(params)
   if not self.pending[key] then self:begin(params) end
-  self.losses[table.remove(self.pending[key], 1)] = value and math.abs(value) < math.huge and self.sign * value or math.huge
+  self.losses[table.remove(self.pending[key], 1)] = value and math.abs(value) < math.huge and self.sign * value
+    or math.huge
   self.pending[key] = tables.unless_empty(self.pending[key])
 end
 
@@ -155,7 +161,15 @@ function search.new(given)
     resource = resource,
     max_resource = algorithm.r_l,
   })
-  local self = { algorithm = algorithm.name, settings = settings, names = names, dimensions = dimensions, points = {}, losses = {}, pending = {} }
+  local self = {
+    algorithm = algorithm.name,
+    settings = settings,
+    names = names,
+    dimensions = dimensions,
+    points = {},
+    losses = {},
+    pending = {},
+  }
   self.sign = options.direction == "maximize" and -1 or 1
   return setmetatable(self, Search)
 end

@@ -17,7 +17,8 @@ local MAX_DIMENSIONS, MAX_WHOLE = 256, 1 << 40
 ---@field choices? any[] With these, the numbers are positions.
 local Dimension = { __name = "kflua.Dimension" }
 
-local SCALE = { log = check.boolean, normal = check.boolean, step = check.number, scale = check.one_of("log", "linear") }
+local SCALE =
+  { log = check.boolean, normal = check.boolean, step = check.number, scale = check.one_of("log", "linear") }
 
 ---@param call string
 ---@param min any
@@ -27,7 +28,9 @@ local SCALE = { log = check.boolean, normal = check.boolean, step = check.number
 ---@param rule kflua.Rule
 ---@return kflua.Dimension
 local function range(call, min, max, scale, step, rule)
-  local given = type(scale) == "table" and scale or type(scale) == "number" and { step = scale } or { scale = scale, step = step }
+  local given = type(scale) == "table" and scale
+    or type(scale) == "number" and { step = scale }
+    or { scale = scale, step = step }
   local options = check.options(call, given, SCALE)
   local dimension = {
     min = check.argument(call .. ": min", min, rule),
@@ -49,9 +52,10 @@ end
 ---@return kflua.Dimension
 function space.float(min, max, scale, step) return range("kf.float", min, max, scale, step, check.number) end
 
-local whole = check.rule("a whole number of up to 12 digits", function(value)
-  return type(value) == "number" and math.tointeger(value) and math.abs(value + 0.0) < MAX_WHOLE
-end)
+local whole = check.rule(
+  "a whole number of up to 12 digits",
+  function(value) return type(value) == "number" and math.tointeger(value) and math.abs(value + 0.0) < MAX_WHOLE end
+)
 
 ---@param min integer
 ---@param max integer
@@ -70,19 +74,24 @@ function space.choice(...)
   local given, choices, seen = select("#", ...) == 1 and type(...) == "table" and ... or { ... }, core.list(), {}
   for _, choice in ipairs(check.argument("kf.choice", given, check.list(check.data))) do
     local key = tables.digest(choice)
-    if not seen[key] then choices[#choices + 1], seen[key] = choice, true end
+    if not seen[key] then
+      choices[#choices + 1], seen[key] = choice, true
+    end
   end
   if #choices == 0 then core.misuse("kf.choice needs at least one choice") end
   return setmetatable({ min = 1, max = #choices, step = 1, choices = choices }, Dimension)
 end
 
-local dimensions = check.map(check.rule("kf.float, kf.int or kf.choice", function(value) return getmetatable(value) == Dimension end))
+local dimensions =
+  check.map(check.rule("kf.float, kf.int or kf.choice", function(value) return getmetatable(value) == Dimension end))
 
 ---@type kflua.Rule
 function space.rule(value)
   local checked, problem = dimensions(value)
   local count = checked and #core.keys(checked)
-  if count == 0 or count and count > MAX_DIMENSIONS then return nil, ("it needs from 1 to %d dimensions"):format(MAX_DIMENSIONS) end
+  if count == 0 or count and count > MAX_DIMENSIONS then
+    return nil, ("it needs from 1 to %d dimensions"):format(MAX_DIMENSIONS)
+  end
   return checked, problem
 end
 
@@ -104,7 +113,12 @@ function space.to_number(dimension, param)
   for position, choice in ipairs(dimension.choices or {}) do
     if core.equal(choice, param) then return position end
   end
-  return not dimension.choices and type(param) == "number" and param >= dimension.min and param <= dimension.max and param or nil
+  return not dimension.choices
+      and type(param) == "number"
+      and param >= dimension.min
+      and param <= dimension.max
+      and param
+    or nil
 end
 
 return space

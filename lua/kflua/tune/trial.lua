@@ -17,7 +17,9 @@ function trials.start(tuning, trial, more)
   context.update(tables.merge({ parent = tuning.name, path = "/" .. trial.name, turns = 0 }, more))
   local made = tuning.make(core.copy(trial.params), { name = trial.name, number = trial.number })
   if handle_of.step_of(made) then return made end
-  if type(made) ~= "table" then core.misuse(("kf.tune: trial must return job options or a step, and gave %s"):format(type(made))) end
+  if type(made) ~= "table" then
+    core.misuse(("kf.tune: trial must return job options or a step, and gave %s"):format(type(made)))
+  end
   return require("kflua.step.job")(tables.merge(made, { name = trial.name }))
 end
 
@@ -35,7 +37,9 @@ local function follow(tuning, trial, handle)
   function step.on_metric(name, value)
     if name ~= experiment.objective or seen.is_stopped then return end
     seen.latest = value
-    if value == value then seen.min, seen.max = math.min(seen.min or value, value), math.max(seen.max or value, value) end
+    if value == value then
+      seen.min, seen.max = math.min(seen.min or value, value), math.max(seen.max or value, value)
+    end
     if not trial.curve or #trial.curve >= decide.MAX_CURVE then return end
     table.insert(trial.curve, value)
     if not decide.should_stop(experiment, tuning.trials, trial, #trial.curve) then return end
@@ -58,12 +62,22 @@ function trials.run(tuning, trial)
   local seen = follow(tuning, trial, tasks.unwrap(ok, handle))
   local result = handle:settle()
   local outcome = { metrics = tables.unless_empty(result.metrics), log_tail = result.log_tail }
-  if seen.is_stopped then return tables.merge(outcome, { state = "EarlyStopped", value = decide.value(experiment, seen) }) end
-  if result.state ~= "Succeeded" then return tables.merge(outcome, { state = "Failed", reason = result.reason, message = result.message }) end
-  seen = tables.merge(tables.dig(result.metric_ranges, experiment.objective), { latest = result.metrics[experiment.objective] })
+  if seen.is_stopped then
+    return tables.merge(outcome, { state = "EarlyStopped", value = decide.value(experiment, seen) })
+  end
+  if result.state ~= "Succeeded" then
+    return tables.merge(outcome, { state = "Failed", reason = result.reason, message = result.message })
+  end
+  seen = tables.merge(
+    tables.dig(result.metric_ranges, experiment.objective),
+    { latest = result.metrics[experiment.objective] }
+  )
   outcome.value = decide.value(experiment, seen)
   if outcome.value then return tables.merge(outcome, { state = "Succeeded" }) end
-  return tables.merge(outcome, { state = "Failed", reason = "MetricsUnavailable", message = decide.lack(experiment, seen, tuning.expectation) })
+  return tables.merge(
+    outcome,
+    { state = "Failed", reason = "MetricsUnavailable", message = decide.lack(experiment, seen, tuning.expectation) }
+  )
 end
 
 return trials

@@ -10,12 +10,17 @@ local TOP_TRIALS = 5
 
 ---@param value any
 ---@return string
-function words.value(value) return type(value) == "table" and core.json.encode(value, { sorted = true }) or format.value(value) end
+function words.value(value)
+  return type(value) == "table" and core.json.encode(value, { sorted = true }) or format.value(value)
+end
 
 ---@param params table
 ---@return string
 function words.params(params)
-  return table.concat(tables.map(core.keys(params), function(name) return name .. "=" .. words.value(params[name]) end), " ")
+  return table.concat(
+    tables.map(core.keys(params), function(name) return name .. "=" .. words.value(params[name]) end),
+    " "
+  )
 end
 
 ---@param experiment kflua.Experiment

@@ -54,7 +54,8 @@ end
 local function data_dir(text)
   local host, path = text:match("^([^:]*):?(.*)$")
   path = path == "" and host or path
-  return { host, path }, not (is_mount_point(host) and is_mount_point(path)) and ("'%s' is not /HOST[:/PATH]"):format(text) or nil
+  return { host, path },
+    not (is_mount_point(host) and is_mount_point(path)) and ("'%s' is not /HOST[:/PATH]"):format(text) or nil
 end
 
 ---@type kflua.Rule
@@ -77,7 +78,12 @@ local function toleration(text)
   if not is_valid or effect ~= "" and not tables.set("NoSchedule PreferNoSchedule NoExecute")[effect] then
     return nil, ("'%s' is neither KEY=VALUE:EFFECT,OPERATOR nor all"):format(text)
   end
-  return { key = key, operator = operator, value = operator == "Equal" and value or nil, effect = effect ~= "" and effect or nil }
+  return {
+    key = key,
+    operator = operator,
+    value = operator == "Equal" and value or nil,
+    effect = effect ~= "" and effect or nil,
+  }
 end
 
 ---@type kflua.Rule
@@ -100,7 +106,9 @@ end
 local text, one_of, quantity = check.text, check.one_of, check.quantity
 local label, selector = pair(names.label_key, names.label_value), pair(names.label_key, names.label_value)
 local variable = check.rule("a variable's name", function(name) return name:find("^[%a_][%w_.-]*$") end)
-local function optional_quantity(value) return value == "" and value or nil, value ~= "" and select(2, quantity(value)) or nil end
+local function optional_quantity(value)
+  return value == "" and value or nil, value ~= "" and select(2, quantity(value)) or nil
+end
 
 ---@class kflua.ArenaFlag
 ---@field [1] string Its spellings. The first long one is its name.
@@ -171,7 +179,9 @@ local FLAGS = {
 
 for _, role in ipairs { "worker", "ps", "chief", "evaluator" } do
   local old, help = role == "chief" and "Chief" or role, ("For each %s."):format(role)
-  local function add(spelling, rule, many) table.insert(FLAGS.TFJob, { spelling:gsub("@", role):gsub("#", old), help, rule = rule, many = many }) end
+  local function add(spelling, rule, many)
+    table.insert(FLAGS.TFJob, { spelling:gsub("@", role):gsub("#", old), help, rule = rule, many = many })
+  end
   add("--@-cpu --#Cpu", quantity)
   add("--@-memory --#Memory", quantity)
   add("--@-cpu-limit", quantity)
@@ -234,7 +244,8 @@ function flags.read(kind, args, problems)
     end
   end
   for _, name in ipairs(NEED_ARENA) do
-    problems[#problems + 1] = args[select(2, name_of(name))] and name .. ": it needs Arena's own servers or tools, and is not supported"
+    problems[#problems + 1] = args[select(2, name_of(name))]
+      and name .. ": it needs Arena's own servers or tools, and is not supported"
   end
   return values
 end

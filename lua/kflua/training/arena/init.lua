@@ -24,7 +24,8 @@ local function check_together(values, problems)
   problems[#problems + 1] = #values.command == 0 and "a command is required" or nil
   problems[#problems + 1] = values.sync_mode and not values.sync_source and "--sync-mode: it needs --sync-source" or nil
   for _, data in ipairs(values.data) do
-    problems[#problems + 1], mounted[data[1]] = mounted[data[1]] and ("--data: the claim %s is given twice"):format(data[1]), true
+    problems[#problems + 1], mounted[data[1]] =
+      mounted[data[1]] and ("--data: the claim %s is given twice"):format(data[1]), true
   end
   values.name = name or "job"
 end
@@ -36,9 +37,14 @@ local function config_maps(values, labels)
   local maps = {}
   for _, file in ipairs(values.config_file) do
     local name, is_text = pod.config_name(values, file.folder), utf8.len(file.content) ~= nil
-    maps[name] = core.patch.merge(maps[name] or { apiVersion = "v1", kind = "ConfigMap", metadata = { name = name, labels = labels } }, {
-      [is_text and "data" or "binaryData"] = { [file.name] = is_text and file.content or core.base64_encode(file.content) },
-    })
+    maps[name] = core.patch.merge(
+      maps[name] or { apiVersion = "v1", kind = "ConfigMap", metadata = { name = name, labels = labels } },
+      {
+        [is_text and "data" or "binaryData"] = {
+          [file.name] = is_text and file.content or core.base64_encode(file.content),
+        },
+      }
+    )
   end
   return tables.map(core.keys(maps), function(name) return maps[name] end)
 end
@@ -63,13 +69,22 @@ local function tensorboard(values, labels, specs)
     mounts = { { name = volumes[1].name, mountPath = logdir } }
   end
   local lead = { matchLabels = { [frameworks.JOB_NAME] = values.name, [frameworks.JOB_ROLE] = "master" } }
-  local beside_lead = { requiredDuringSchedulingIgnoredDuringExecution = { { topologyKey = "kubernetes.io/hostname", labelSelector = lead } } }
+  local beside_lead = {
+    requiredDuringSchedulingIgnoredDuringExecution = {
+      { topologyKey = "kubernetes.io/hostname", labelSelector = lead },
+    },
+  }
   return extras.tensorboard {
     metadata = { name = values.name .. "-tensorboard", labels = tables.merge(labels, { role = "tensorboard" }) },
     logdir = logdir,
     image = values.tensorboard_image,
     mounts = mounts,
-    spec = { volumes = volumes, affinity = { podAffinity = beside_lead }, tolerations = specs[1].tolerations, imagePullSecrets = specs[1].imagePullSecrets },
+    spec = {
+      volumes = volumes,
+      affinity = { podAffinity = beside_lead },
+      tolerations = specs[1].tolerations,
+      imagePullSecrets = specs[1].imagePullSecrets,
+    },
   }
 end
 
@@ -88,27 +103,35 @@ return function(kind, args)
     lacks_image = lacks_image or not role.image
   end
   problems[#problems + 1] = lacks_image and "--image: it is required" or nil
-  if problems[1] then error(core.error("Usage", "bad flags:\n" .. format.indent(table.concat(problems, "\n"), "  "))) end
+  if problems[1] then
+    error(core.error("Usage", "bad flags:\n" .. format.indent(table.concat(problems, "\n"), "  ")))
+  end
 
   local labels = tables.merge(pod.to_map(values.label), { app = app, release = values.name, createdBy = kind })
   local annotations = tables.merge(pod.to_map(values.annotation), own_annotations, {
     requestGPUsOfJobOwner = tostring(gpus),
     ["scheduling.x-k8s.io/suspend"] = values.queue and "true",
   })
-  local gang = values.gang and { [GANG .. "name"] = app .. "-" .. values.name, [GANG .. "min-available"] = tostring(pods) }
+  local gang = values.gang
+    and { [GANG .. "name"] = app .. "-" .. values.name, [GANG .. "min-available"] = tostring(pods) }
   local replicas, specs = {}, {}
   for i, role in ipairs(roles) do
     specs[i] = pod.build(framework.name, values, role)
     local metadata = { labels = tables.merge(labels, gang, role.labels), annotations = annotations }
-    replicas[role.type] = { replicas = role.count, restartPolicy = role.restart, template = { metadata = metadata, spec = specs[i] } }
+    replicas[role.type] =
+      { replicas = role.count, restartPolicy = role.restart, template = { metadata = metadata, spec = specs[i] } }
   end
-  spec[framework.field], spec.runPolicy = replicas, {
-    cleanPodPolicy = values.clean_task_policy,
-    backoffLimit = (kind == "PyTorchJob" or values.retry > 0) and values.retry or nil,
-    activeDeadlineSeconds = values.running_timeout ~= 0 and values.running_timeout or nil,
-    ttlSecondsAfterFinished = values.ttl_after_finished,
-  }
+  spec[framework.field], spec.runPolicy =
+    replicas, {
+      cleanPodPolicy = values.clean_task_policy,
+      backoffLimit = (kind == "PyTorchJob" or values.retry > 0) and values.retry or nil,
+      activeDeadlineSeconds = values.running_timeout ~= 0 and values.running_timeout or nil,
+      ttlSecondsAfterFinished = values.ttl_after_finished,
+    }
   local metadata = { name = values.name, labels = labels, annotations = annotations }
-  local objects = tables.append({ { apiVersion = frameworks.API_VERSION, kind = kind, metadata = metadata, spec = spec } }, config_maps(values, labels))
+  local objects = tables.append(
+    { { apiVersion = frameworks.API_VERSION, kind = kind, metadata = metadata, spec = spec } },
+    config_maps(values, labels)
+  )
   return core.copy(tables.append(objects, values.tensorboard and tensorboard(values, labels, specs) or nil))
 end

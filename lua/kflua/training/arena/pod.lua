@@ -53,9 +53,13 @@ function pod.config_name(values, folder) return ("%s-%s"):format(values.name, co
 --- One word is shell code. Of several, each stays one word.
 ---@type kflua.ArenaBuilder
 local function command(spec, values)
-  local words = tables.map(values.command, function(word)
-    return (#values.command == 1 or word:find("^[%w_./=:,@%%+-]+$")) and word or "'" .. word:gsub("'", [['\'']]) .. "'"
-  end)
+  local words = tables.map(
+    values.command,
+    function(word)
+      return (#values.command == 1 or word:find("^[%w_./=:,@%%+-]+$")) and word
+        or "'" .. word:gsub("'", [['\'']]) .. "'"
+    end
+  )
   spec.containers[1].command = { values.shell, "-c", literal(table.concat(words, " ")) }
 end
 
@@ -76,7 +80,8 @@ end
 ---@type kflua.ArenaBuilder
 local function resources(spec, values, role)
   local main = spec.containers[1]
-  local devices = tables.merge(pod.to_map(values.device), { ["nvidia.com/gpu"] = role.gpus > 0 and tostring(role.gpus) or nil })
+  local devices =
+    tables.merge(pod.to_map(values.device), { ["nvidia.com/gpu"] = role.gpus > 0 and tostring(role.gpus) or nil })
   main.resources = tables.unless_empty {
     requests = tables.unless_empty(tables.merge(devices, role.requests)),
     limits = tables.unless_empty(tables.merge(devices, role.requests, role.limits)),
@@ -96,7 +101,9 @@ local function volumes(spec, values)
   for _, file in ipairs(values.config_file) do
     local map = pod.config_name(values, file.folder)
     local name = "config-" .. map:sub(-15)
-    if not tables.named(spec.volumes, name) then pod.mount(spec, { name = name, configMap = { name = map } }, file.folder) end
+    if not tables.named(spec.volumes, name) then
+      pod.mount(spec, { name = name, configMap = { name = map } }, file.folder)
+    end
   end
   if values.share_memory ~= "" then
     pod.mount(spec, { name = "dshm", emptyDir = { medium = "Memory", sizeLimit = values.share_memory } }, "/dev/shm")
@@ -107,7 +114,8 @@ end
 local function placement(spec, values, role)
   spec.nodeSelector = tables.unless_empty(pod.to_map(tables.unless_empty(role.selector) or values.selector))
   spec.priorityClassName, spec.schedulerName, spec.affinity = values.priority, values.scheduler, role.affinity
-  spec.imagePullSecrets = tables.unless_empty(tables.map(values.image_pull_secret, function(name) return { name = name } end))
+  spec.imagePullSecrets =
+    tables.unless_empty(tables.map(values.image_pull_secret, function(name) return { name = name } end))
   for _, toleration in ipairs(values.toleration) do
     spec.tolerations = tables.append(spec.tolerations or {}, { toleration })
     if not toleration.key then break end
@@ -135,7 +143,13 @@ local BUILDERS = { command, environment, resources, volumes, placement, host, co
 ---@param role kflua.ArenaRole
 ---@return table spec
 function pod.build(container, values, role)
-  local main = { name = container, image = role.image, imagePullPolicy = values.image_pull_policy, workingDir = values.working_dir, ports = role.ports }
+  local main = {
+    name = container,
+    image = role.image,
+    imagePullPolicy = values.image_pull_policy,
+    workingDir = values.working_dir,
+    ports = role.ports,
+  }
   local spec = { containers = { main } }
   for _, builder in ipairs(BUILDERS) do
     builder(spec, values, role)

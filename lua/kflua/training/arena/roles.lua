@@ -13,7 +13,12 @@ function roles.PyTorchJob(values, problems)
     problems[#problems + 1], processes = "--nproc-per-node: it must be auto, cpu, gpu or a number", nil
   end
   local master = values.name .. "-master-0"
-  local shared = { image = values.image, gpus = values.gpus, requests = { cpu = values.cpu, memory = values.memory }, env = { MASTER_ADDR = values.rdma and master } }
+  local shared = {
+    image = values.image,
+    gpus = values.gpus,
+    requests = { cpu = values.cpu, memory = values.memory },
+    env = { MASTER_ADDR = values.rdma and master },
+  }
   return {
     tables.merge(shared, { type = "Master", count = 1, restart = "Never", labels = { ["master-pod-name"] = master } }),
     tables.merge(shared, { type = "Worker", count = values.workers - 1, restart = "OnFailure" }),
@@ -28,7 +33,8 @@ local function affinity(values, role)
   if (policy or "none") == "none" or values.ps == 0 then return nil end
   local labels = { [frameworks.JOB_NAME] = values.name, [frameworks.REPLICA_TYPE] = role }
   local term = { topologyKey = "kubernetes.io/hostname", labelSelector = { matchLabels = labels } }
-  local rule = values[role .. "_affinity_constraint"] == "required" and { requiredDuringSchedulingIgnoredDuringExecution = { term } }
+  local rule = values[role .. "_affinity_constraint"] == "required"
+      and { requiredDuringSchedulingIgnoredDuringExecution = { term } }
     or { preferredDuringSchedulingIgnoredDuringExecution = { { weight = 100, podAffinityTerm = term } } }
   return { [policy == "spread" and "podAntiAffinity" or "podAffinity"] = rule }
 end
@@ -65,16 +71,20 @@ function roles.TFJob(values, problems)
   local chief = role("Chief", has_chief and 1 or 0)
   if is_alone then -- the one worker has become the chief
     local worker = role("Worker", 1)
-    chief.requests, chief.limits = tables.merge(worker.requests, chief.requests), tables.merge(worker.limits, chief.limits)
+    chief.requests, chief.limits =
+      tables.merge(worker.requests, chief.requests), tables.merge(worker.limits, chief.limits)
     chief.selector = tables.unless_empty(chief.selector) or worker.selector
   end
-  return { chief, role("Worker", is_alone and 0 or values.workers), role("PS", values.ps), role("Evaluator", values.evaluator and 1 or 0) },
-    { successPolicy = values.success_policy == "AllWorkers" and "AllWorkers" or nil },
-    {
-      ["arena.kubeflow.org/disable-tf-config"] = is_alone and "true" or nil,
-      ["job-role-sequence"] = values.role_sequence,
-      ["kflua/start-timeout"] = (values.starting_timeout or 0) > 0 and tostring(values.starting_timeout) or nil,
-    }
+  return {
+    chief,
+    role("Worker", is_alone and 0 or values.workers),
+    role("PS", values.ps),
+    role("Evaluator", values.evaluator and 1 or 0),
+  }, { successPolicy = values.success_policy == "AllWorkers" and "AllWorkers" or nil }, {
+    ["arena.kubeflow.org/disable-tf-config"] = is_alone and "true" or nil,
+    ["job-role-sequence"] = values.role_sequence,
+    ["kflua/start-timeout"] = (values.starting_timeout or 0) > 0 and tostring(values.starting_timeout) or nil,
+  }
 end
 
 return roles

@@ -1,0 +1,37 @@
+local bench = require "spec.bench"
+local cluster = require "spec.support.cluster"
+
+local SCRIPT = [[local pod, numbers = kf.manifests("pod.json")[1], {}
+  for i = 1, kf.params({ size = 0 }).size do numbers[i] = i end
+  kf.map(numbers, { parallelism = 16 }, function(i) kf.client():create(kf.patch.merge(pod, { metadata = { name = "p" .. i } })) end)]]
+
+bench.row("Create 2,000 pods of 1 kB, 16 at a time", function()
+  local function measure(name, runs, size, command, ...)
+    local words = { ... }
+    return bench.median(name, runs, function()
+      local client = cluster.namespace()
+      local result = bench.run(command("-n", client.namespace, table.unpack(words)))
+      assert(#client:list("pods", { metadata_only = true }) == size)
+      return result
+    end)
+  end
+  local items, script = {}, bench.script("create.lua", SCRIPT)
+  for i = 1, 2000 do
+    items[i] = bench.pod("p" .. i, 800)
+  end
+  bench.json("pod.json", items[1])
+  local ours = measure("kflua", 3, 2000, bench.kflua, script, "--size", 2000)
+  local kubectl = measure(
+    "kubectl create",
+    3,
+    2000,
+    bench.kubectl,
+    "create",
+    "-f",
+    bench.json("list.json", { apiVersion = "v1", kind = "List", items = items })
+  )
+  local large = measure("kflua, 20,000", 1, 20000, bench.kflua, script, "--size", 20000)
+  bench.figure("CPU, to kubectl's", ours.cpu / kubectl.cpu, 0.25)
+  bench.figure("RSS, MiB", ours.rss, 25)
+  bench.figure("CPU for ten times the work, times", large.cpu / ours.cpu, 12)
+end)
