@@ -141,7 +141,7 @@ static int session_new(lua_State *L) {
     kf_link_init(&session->sockets);
     check(L, curl_global_init(CURL_GLOBAL_DEFAULT));
     session->curl_started = true;
-    if (!(session->timer = malloc(sizeof *session->timer))) check(L, CURLE_OUT_OF_MEMORY);
+    if (!(session->timer = malloc(sizeof *session->timer))) return luaL_error(L, "not enough memory");
     uv_timer_init(kf_uv(L), session->timer);
     session->timer->data = session;
     if (!(session->multi = curl_multi_init()) || !(session->model = curl_easy_init()))

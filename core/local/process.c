@@ -83,6 +83,7 @@ static char **push_environment(lua_State *L) {
 
 /* Whatever the host blocks or ignores, the child starts afresh. */
 static int spawn(process *p, const posix_spawn_file_actions_t *actions, char **command, char **environment) {
+    if (!*command) return ENOENT;
     posix_spawnattr_t attributes;
     sigset_t none, all;
     sigemptyset(&none);

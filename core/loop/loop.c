@@ -64,7 +64,7 @@ static void on_deadline(uv_timer_t *timer) { kf_wake(timer->data); }
 
 static void arm_timer(lua_State *L, kf_task *task, double deadline) {
     if (!task->timer) {
-        if (!(task->timer = malloc(sizeof *task->timer))) luaL_error(L, "not enough memory");
+        if (!(task->timer = malloc(sizeof *task->timer))) return (void)luaL_error(L, "not enough memory");
         uv_timer_init(&task->loop->uv, task->timer);
         task->timer->data = task;
     }

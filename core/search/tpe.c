@@ -104,7 +104,7 @@ static void choose(kf_study *s, int first, int last, double *point) {
     int top = lua_gettop(s->L), count = (int)fmin(ceil(s->settings.gamma * s->done), MAX_GOOD);
     mixture good = fit(s, s->ranked, count, first, last, true);
     mixture others = fit(s, s->ranked + count, s->n - count, first, last, false);
-    double candidate[KF_MAX_DIMENSIONS], best = -1;
+    double candidate[KF_MAX_DIMENSIONS] = {0}, best = -1;
     for (int i = 0; i < s->settings.candidates; i++) {
         draw(s, &good, candidate);
         double ratio = density(s, &good, candidate) / density(s, &others, candidate);

@@ -225,7 +225,7 @@ end
 local function from_environment()
   local layer = {}
   for _, setting in ipairs(settings.all) do
-    local variable = setting.variable or "KFLUA_" .. setting.name:upper():gsub("-", "_")
+    local variable = setting.variable or ("KFLUA_" .. setting.name:upper():gsub("-", "_"))
     local value = not setting.once and setting.variable ~= false and os.getenv(variable) or ""
     local problem = value ~= "" and settings.put(layer, setting.name, value)
     if problem then error(core.error("Invalid", ("%s: %s"):format(variable, problem))) end

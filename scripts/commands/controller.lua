@@ -4,7 +4,7 @@ local kf = require "kflua"
 local function print_manifests(args)
   local manifests = kf.controller.manifests {
     namespace = kf.setting("namespace") or "default",
-    image = kf.setting("driver-image") or "kflua:" .. kf.version,
+    image = kf.setting("driver-image") or ("kflua:" .. kf.version),
     arguments = { "--init-image", args.init_image },
   }
   kf.show({ apiVersion = "v1", kind = "List", items = manifests }, function() return kf.format.manifests(manifests) end)

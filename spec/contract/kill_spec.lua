@@ -48,7 +48,8 @@ backends("node", "a run that is killed again and again", function(world)
   local function survive(seed)
     math.randomseed(seed)
     local box, id, stored, kills = world.sandbox():script(SCRIPT), "kill-" .. seed, {}, 0
-    local longest, result = world.name == "local" and 0.08 or 3, nil
+    local longest = world.name == "local" and 0.08 or 3
+    local result
     repeat
       local driver <close> = box:start { "--run-id", id, "p.lua" }
       kf.sleep(math.random() * longest * (1 + kills / 10)) -- ever longer, so that a slow machine gets there too

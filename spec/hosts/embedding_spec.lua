@@ -44,7 +44,7 @@ describe("a C host", function()
     end)
   end
 
-  it("drives 50 pipelines at once from its own epoll loop, with host functions that finish later", function()
+  it("drives 50 pipelines at once on one thread, from its own epoll loop, with host functions that finish later", function()
     -- No job ends before all 50 have begun.
     box:script(
       ([[local slow = kf.spawn(alarm, 200)

@@ -8,7 +8,8 @@ return function(answer)
   local function serve()
     while true do
       local socket <close> = listener:accept()
-      local text, head, body = "", nil, nil
+      local text = ""
+      local head, body
       repeat
         local piece = socket:read()
         text = text .. (piece or "")

@@ -303,11 +303,7 @@ function Follower:await_end(launched, report)
     end
     self:read_logs(false)
     local deadline, failure = self:limit(status, clock)
-    if not has_ended(status) and core.now() >= deadline then
-      status, is_doubtful =
-        failure, --[[@as kflua.Reading]]
-        true
-    end
+    if failure and not has_ended(status) and core.now() >= deadline then status, is_doubtful = failure, true end
     if has_ended(status) and (is_fresh or not is_doubtful) then return status end
     is_fresh = has_ended(status)
     if is_fresh then

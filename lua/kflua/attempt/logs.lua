@@ -89,6 +89,7 @@ function Reader:pump(source)
       shown = shown + 1
     end
   end
+  ---@type table<integer, any>
   local tail, find = { [0] = 0 }, source.is_lead and (self.step.find_metrics or Reader.find_metrics)
   self.tails[source.pod.metadata.uid] = tail
   if source.is_lead then self.latest = source.pod.metadata.uid end

@@ -83,7 +83,7 @@ function cleanup.apply(actions)
   local client, failures = Session.current():client(), 0
   tasks.each(#actions, 8, function(i)
     local action, metadata =
-      actions[i], --[[@as table]]
+      actions[i],
       actions[i].object.metadata
     local ok, err
     if action.kind == "Folder" and client.is_local then

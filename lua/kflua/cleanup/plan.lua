@@ -25,6 +25,8 @@ local dig = tables.dig
 ---@field action? "delete"
 ---@field after? number
 ---@field reason? string
+---@field deleted? boolean
+---@field error? string
 ---@field rule string
 ---@field kind string
 ---@field namespace? string

@@ -84,7 +84,7 @@ local function sort(parser, words, layer)
   while words[at] and words[at] ~= "--" do
     local word = words[at]
     local flag = word:match("^%-[^=]+")
-    local after = flag and not own[flag] and flags.take(words, at, layer)
+    local after = flag and not own[flag] and flags.take(words, at, layer) or nil
     if not flag and tables.dig(parser._arguments, 1, "_name") == "command" then
       rest[#rest + 1] = "--"
       break

@@ -31,6 +31,7 @@ local function share_terminal(display)
     display:yield()
     print(...)
   end
+  ---@diagnostic disable-next-line: duplicate-set-field
   function io.write(...) -- luacheck: ignore 122
     display:yield(not tostring(select(select("#", "", ...), "", ...)):find("\n$"))
     return write(...)
@@ -53,13 +54,12 @@ end
 ---@return boolean ok
 ---@return any result
 local function execute(call, options, fn)
-  local run, shown = nil, {}
   options.sink, options.display = call.sink, call.display
+  local run, shown = Run.new(options), {}
   function options.show(manifest)
     if run:session().settings.output == "json" then return table.insert(shown, manifest) end
     io.stdout:write(format.manifests { manifest })
   end
-  run = Run.new(options)
   local ok, result = run:execute(fn)
   call.display:close()
   if #shown > 0 then io.stdout:write(format.manifests(shown, "json")) end

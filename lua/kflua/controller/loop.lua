@@ -22,10 +22,10 @@ local CATCH_UP_SECONDS = 5 -- after which a write that the watch has not shown i
 ---@field script kflua.ControllerScript
 ---@field cache kflua.Cache
 ---@field private host kflua.ControllerHost
----@field private queue kflua.WorkQueue
+---@field package queue kflua.WorkQueue
 ---@field private owned table<string, kflua.Cache> By kind and selector.
----@field private unseen table<string, { writes: kflua.Write[], deadline: number }>
----@field private told table<string, table<string, true>>
+---@field package unseen table<string, { writes: kflua.Write[], deadline: number }>
+---@field package told table<string, table<string, true>>
 local Loop = {}
 Loop.__index = Loop
 

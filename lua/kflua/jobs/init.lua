@@ -20,6 +20,7 @@ local FINDING = { type = check.text }
 ---@field job table
 ---@field kind kflua.KindScript
 ---@field pods table The options that list its pods.
+---@field matches? fun(pod: table): boolean
 
 --- The kinds that have a script and are served.
 ---@param type? string Only this one, as Arena spells it.
@@ -126,6 +127,7 @@ end
 function jobs.wait(job, options)
   local session, name = Session.current(), job.metadata.name
   local kind = session.scripts:kind_of(job) or core.misuse("kf.jobs.wait: no kind script reads " .. job.kind)
+  ---@cast kind kflua.KindScript
   local status
   local function has_ended(live)
     status = kind.state(live)

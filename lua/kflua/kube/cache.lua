@@ -11,7 +11,7 @@ local HEALTHY_SECONDS = 1 -- a watch that ends sooner, with no event, counts as 
 ---@field group? fun(object: table): string? Files each object under a name of the caller's, for `members` and `listen`.
 ---@field trim? fun(object: table) Drops what nobody needs.
 
----@class kflua.Cache
+---@class kflua.Cache: kflua.Closable
 ---@field objects table<string, table> By "namespace/name". Nobody may change them.
 ---@field failure? kflua.Error Why it has stopped. Listeners get it as an event of the type "ERROR".
 ---@field synced boolean
@@ -81,7 +81,7 @@ function Cache:watch(tell)
 end
 
 --- After a clean end or a cut it watches on from where it was. After an error in the stream it lists again.
----@private
+---@package
 function Cache:follow()
   local function tell(type, object, key) self:tell(type, object, key) end
   local backoff, must_list = 0, true
@@ -107,7 +107,7 @@ function Cache:follow()
   end
 end
 
----@private
+---@package
 ---@param err kflua.Error
 function Cache:stop(err)
   if self.failure then return end

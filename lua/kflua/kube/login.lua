@@ -50,7 +50,7 @@ function Login.new(config)
   local has_token = user:text("token") or user:text("tokenFile")
   if has_token and user:text("username") then user:refuse("a token and a username cannot both be given") end
   local certificate, key = user:pem("client-certificate"), user:pem("client-key")
-  if not certificate ~= not key then user:refuse("a client certificate and its key go together") end
+  if (certificate == nil) ~= (key == nil) then user:refuse("a client certificate and its key go together") end
   local has_plugin = tables.dig(user.fields, "exec") ~= nil
   if has_plugin then require("kflua.kube.plugin").check(user) end
   return setmetatable({

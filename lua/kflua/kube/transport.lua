@@ -151,8 +151,8 @@ function Transport:try(call)
   self.session = self.session
     or core.http_session(tables.merge(self.tls, { certificate = credential.certificate, key = credential.key }))
 
-  local session, headers =
-    self.session, tables.append({ "Accept: " .. (call.accept or "application/json") }, self.headers)
+  local session = self.session --[[@as kflua.core.HttpSession]]
+  local headers = tables.append({ "Accept: " .. (call.accept or "application/json") }, self.headers)
   headers[#headers + 1] = call.content_type and "Content-Type: " .. call.content_type
   headers[#headers + 1] = credential.authorization and "Authorization: " .. credential.authorization
   local seconds = call.stream_seconds or self.settings.request_timeout

@@ -17,7 +17,7 @@ local RUN_BY_NODE = { pods = true, jobs = true }
 ---@field store kflua.Store
 ---@field node kflua.Node
 ---@field private runs_images boolean
----@field private watches table<kflua.Inbox, true>
+---@field package watches table<kflua.Inbox, true>
 ---@field private ports table<string, integer>
 local Local = { name = "local", title = "the local backend" }
 Local.__index = Local
@@ -133,7 +133,7 @@ function Local:admit(request, object, old)
     status.raise(400, "BadRequest", "the name or namespace of the object does not match the request")
   end
   for _, field in ipairs(old and { "resourceVersion", "uid" } or {}) do
-    if metadata[field] and metadata[field] ~= old.metadata[field] then
+    if metadata[field] and metadata[field] ~= tables.dig(old, "metadata", field) then
       status.raise(
         409,
         "Conflict",
@@ -207,7 +207,7 @@ function Local:write(request)
 end
 
 --- A running pod is only marked; whoever runs it stops it, and then takes it away.
----@private
+---@package
 ---@param plural string
 ---@param object table
 ---@param options table DeleteOptions.

@@ -180,7 +180,7 @@ function Pod:admit()
   return share
 end
 
----@private
+---@package
 function Pod:run()
   local spec = self.object.spec
   local _ <close> = not self.stopping and self:admit() or nil

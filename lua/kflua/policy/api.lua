@@ -92,11 +92,11 @@ function api.check_file(path)
     return check_pipeline(session, path)
   end
   local manifests, violations, warnings = files.manifests(path), core.list(), core.list()
-  for i, manifest in ipairs(manifests) do
+  for _, manifest in ipairs(manifests) do
     local report = policy.run(session:policies(), manifest)
     tables.append(violations, report.violations)
     tables.append(warnings, report.warnings)
-    manifests[i] = false
+    
   end
   return { checked = #manifests, violations = violations, warnings = warnings }
 end

@@ -29,6 +29,7 @@ local MAX_BYTES = 64 << 20
 ---@field object string Such as "Job/train".
 ---@field field? string
 ---@field message string
+---@field file? string
 
 ---@class kflua.PolicyReport
 ---@field allowed boolean

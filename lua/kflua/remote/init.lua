@@ -126,7 +126,7 @@ end
 local function launch(run, bundle)
   local backend, found = run:backend(), run:identify()
   local summary = found and header.summary(found, core.time.now())
-  if summary and (summary.driver or header.has_remote_driver(backend, found)) then
+  if found and summary and (summary.driver or header.has_remote_driver(backend, found)) then
     error(
       core.error("LeaseLost", ("run %s has a driver already: %s"):format(run.id, summary.driver or found.data.driver))
     )

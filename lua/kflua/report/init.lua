@@ -67,8 +67,8 @@ end
 ---@param history kflua.RunHistory
 ---@return table?
 local function search_section(step, history)
-  local experiment, trials =
-    step.details, --[[@as kflua.Experiment]]
+  local experiment = step.details --[[@as kflua.Experiment]]
+  local trials =
     require("kflua.tune").recorded(history, step.name)
   local ranked, line, best = decide.ranking(experiment, trials), {}, nil
   if not ranked[1] then return nil end

@@ -165,7 +165,7 @@ local function presentable(kind, changes)
     if change.path == "/metadata/annotations" and type(change.value) == "table" then change.value[APPLIED] = nil end
     if
       change.path:find("kflua~1applied$")
-      or change.path == "/metadata/annotations" and change.value and not next(change.value)
+      or change.path == "/metadata/annotations" and core.equal(change.value, core.object())
     then
       return nil
     end

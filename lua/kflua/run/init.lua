@@ -333,7 +333,7 @@ function Run:execute(fn, ...)
   local outcome = table.pack(self.task:outcome())
   local err = not outcome[1] and (outcome[2] or "the script raised nil") or self:unheeded_failure()
   pcall(core.shield, 3 * tasks.GRACE, self.close, self, err)
-  if core.is_error(err, "DryRun") then
+  if err and core.is_error(err, "DryRun") then
     self.log:write("info", err.message)
     return true
   end

@@ -19,7 +19,7 @@ local described = check.record {
 --- A default, or `{ default, help, type }`. One with no default must be given.
 ---@type kflua.Rule
 local function declaration(value)
-  local param, problem = nil, nil
+  local param, problem
   if type(value) == "table" and (value.default ~= nil or value.help or value.type) then
     param, problem = described(value)
   else

@@ -21,9 +21,9 @@ local LAZY_SECONDS = 0.2
 ---@field private segment integer
 ---@field private size integer Of that segment.
 ---@field private parts integer In that segment.
----@field private failure? kflua.Error
+---@field package failure? kflua.Error
 ---@field private to_writer kflua.core.Signal
----@field private from_writer kflua.core.Signal
+---@field package from_writer kflua.core.Signal
 ---@field private writer kflua.core.Task
 local Record = { MAX_ENTRY = MAX_SEGMENT }
 Record.__index = Record
@@ -81,7 +81,7 @@ function Record:write_part(text)
   self.run:request(request)
 end
 
----@private
+---@package
 function Record:write_forever()
   while true do
     while #self.lines == 0 do

@@ -15,7 +15,7 @@ local OWN = { params = check.map(check.data), progress = check.boolean, script =
 --- Takes the command line's options, and `params`, `progress` (to show it as the command does) and `script`
 --- (the path that `files` are relative to, and that `resume` goes by; by default the caller's).
 ---@param options? table
----@param fn function
+---@param fn? function
 ---@param ... any
 ---@return any ...
 ---@overload fun(fn: function): ...
@@ -54,5 +54,5 @@ return function(options, fn, ...)
     show = function(manifest) io.stdout:write(format.manifests({ manifest }, chosen.output)) end,
   }
   local _ <close> = own.progress and tables.closer(function() display:close() end) or nil
-  return tasks.unwrap(run:execute(fn, ...))
+  return tasks.unwrap(run:execute(fn --[[@as function]], ...))
 end

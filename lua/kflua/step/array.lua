@@ -101,10 +101,8 @@ end
 ---@param step kflua.Step
 ---@param statuses table<integer, kflua.Status>
 local function report(step, statuses)
-  local progress, waiting, waiters =
-    step.progress, --[[@as kflua.Progress]]
-    nil,
-    0
+  local progress = step.progress --[[@as kflua.Progress]]
+  local waiting, waiters = nil, 0
   for _, status in pairs(statuses) do
     waiting, waiters = waiting or status, waiters + 1
   end

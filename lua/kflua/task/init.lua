@@ -165,7 +165,8 @@ local function race(list)
     changed:wait()
   end
   group:cancel()
-  return winner or error(first_error, 0)
+  if not winner then error(first_error, 0) end
+  return winner
 end
 
 --- A resumed run gets the same winner.
@@ -175,7 +176,8 @@ end
 function tasks.any(list)
   list = started("kf.any", list)
   if #list == 0 then core.misuse("kf.any needs at least one task or step") end
-  local run, identity = context.get().run, { context.next_path(), context.get().history }
+  local run = context.get().run
+  local identity = { context.next_path(), context.get().history } ---@type any[]
   for i, entry in ipairs(list) do
     identity[i + 2] = getmetatable(entry) ~= Task and entry.identity or false
   end
@@ -188,7 +190,7 @@ local map_options = { parallelism = check.integer(1) }
 
 ---@param items any[]
 ---@param options? { parallelism?: integer }
----@param fn fun(item: any, position: integer): any
+---@param fn? fun(item: any, position: integer): any
 ---@return any[] results In the order of the items.
 ---@overload fun(items: any[], fn: fun(item: any, position: integer): any): any[]
 function tasks.map(items, options, fn)
@@ -201,7 +203,7 @@ function tasks.map(items, options, fn)
   local width = check.options("kf.map", options, map_options).parallelism or run and run:default_parallelism() or #items
   local results, histories = core.list(), {}
   tasks.each(#items, width, function(i)
-    local item = start({ path = path .. "/" .. i }, fn, items[i], i).task
+    local item = start({ path = path .. "/" .. i }, fn --[[@as function]], items[i], i).task
     item:join()
     results[i], histories[i] = tasks.unwrap(item:outcome()), item:context().history
   end)

@@ -34,10 +34,11 @@ local function size_of(self)
   return size
 end
 
----@type table<string, fun(self: kflua.Group, role: kflua.Role, locate: kflua.Locate): table<string, any>>
-local VARIABLES = {}
-
-function VARIABLES.PyTorchJob(self, role, locate)
+---@param self kflua.Group
+---@param role kflua.Role
+---@param locate kflua.Locate
+---@return table<string, any>
+local function pytorch_variables(self, role, locate)
   local host, port = locate(self.roles[1], 0)
   local rank, nodes = role.rank or "$(KFLUA_INDEX)", size_of(self)
   return {
@@ -53,7 +54,11 @@ function VARIABLES.PyTorchJob(self, role, locate)
   }
 end
 
-function VARIABLES.TFJob(self, role, locate)
+---@param self kflua.Group
+---@param role kflua.Role
+---@param locate kflua.Locate
+---@return table<string, any>
+local function tensorflow_variables(self, role, locate)
   if size_of(self) == 1 then return {} end
   local cluster = {}
   for _, each in ipairs(self.roles) do
@@ -83,7 +88,8 @@ local function manifests(self, attempt)
   local gpus, total = {}, 0
   for _, role in ipairs(self.roles) do
     local env = { { name = "KFLUA_INDEX", valueFrom = OWN_INDEX }, { name = "KFLUA_ROLE", value = role.name } }
-    for name, value in tables.sorted(VARIABLES[self.kind](self, role, locate)) do
+    local variables = self.kind == "TFJob" and tensorflow_variables or pytorch_variables
+    for name, value in tables.sorted(variables(self, role, locate)) do
       env[#env + 1] = { name = name, value = tostring(value) }
     end
     local template = role.template(attempt, env)

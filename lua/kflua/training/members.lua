@@ -56,7 +56,7 @@ function members.service(member)
   local ports = tables.map(
     ports_of(member),
     function(port)
-      return { name = port.name or "port-" .. port.containerPort, port = port.containerPort, protocol = port.protocol }
+      return { name = port.name or ("port-" .. port.containerPort), port = port.containerPort, protocol = port.protocol }
     end
   )
   return {

@@ -2,7 +2,6 @@
 local Bundle = require "kflua.step.bundle"
 local Run = require "kflua.run"
 local Step = require "kflua.step"
-local attempts = require "kflua.attempt"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
 local extras = require "kflua.training.extras"
@@ -116,7 +115,7 @@ local function tensorboard(step, role)
   end
   local logdir =
     require("kflua.step.command").fill(given.logdir or "{{workspace}}", { workspace = workspace and workspace.path })
-  local sample = attempts.new(step, { workload = { manifests = core.list }, identity = step.identity }, 1, step.options)
+  local sample = tables.merge { step = step, options = step.options, number = 1 }
   local spec = role.template(sample, {}).spec
   local volumes, mounts = extras.claims_of(spec)
   return extras.tensorboard {
@@ -183,7 +182,8 @@ function steps.tensorflow(given)
   end
   local deciding = tables.named(roles, "chief")
     or tables.named(roles, "worker")
-    or core.misuse("kf.tensorflow needs a chief or a worker")
+    or {}
+  if not deciding.name then core.misuse("kf.tensorflow needs a chief or a worker") end
   return start(run, "tensorflow", options, { kind = "TFJob", roles = roles, deciding = deciding.name })
 end
 

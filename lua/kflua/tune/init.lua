@@ -42,8 +42,8 @@ local DEFAULT_TRIALS, DEFAULT_PARALLELISM, FAILURES_SHOWN = 20, 3, 5
 ---@field trials kflua.Trial[]
 ---@field on_start fun(trial: kflua.Trial): fun(fingerprint: string)?
 ---@field private run kflua.Run
----@field private sampler kflua.Search
----@field private generation integer It rises when what the trials compute has changed.
+---@field package sampler kflua.Search
+---@field package generation integer It rises when what the trials compute has changed.
 ---@field private had_failed boolean
 local Tuning = {}
 Tuning.__index = Tuning
@@ -72,7 +72,7 @@ function tune.recorded(history, name)
 end
 
 --- A function has no fingerprint. So a resume has it make the first trial again, and looks at what that would run.
----@private
+---@package
 function Tuning:recall()
   local history = tables.dig(self.run:open().record, "history")
   local known, first =
@@ -169,7 +169,7 @@ function Tuning:search(step)
   end
 end
 
----@private
+---@package
 ---@param step kflua.Step
 ---@return kflua.Result
 function Tuning:perform(step)
@@ -281,7 +281,7 @@ local OPTIONS = {
 function tune.step(given)
   local run, options = Run.current("kf.tune"), check.options("kf.tune", given or false, OPTIONS)
   if not (options.name and options.trial) then core.misuse("kf.tune needs a name, and a function named trial") end
-  if not options.minimize == not options.maximize then core.misuse("kf.tune needs either minimize or maximize") end
+  if (options.minimize == nil) == (options.maximize == nil) then core.misuse("kf.tune needs either minimize or maximize") end
   local objective, direction = options.minimize or options.maximize, options.minimize and "minimize" or "maximize"
   return tune.start(run, {
     name = options.name,

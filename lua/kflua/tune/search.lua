@@ -141,7 +141,8 @@ function search.new(given)
   local options = check.options("kf.search", given, OPTIONS)
   local algorithm = options.algorithm or { name = DEFAULT_ALGORITHM }
   if algorithm.ask then return algorithm end
-  local names, resource = core.keys(options.space or core.misuse("a search needs a space")), nil
+  if not options.space then core.misuse("a search needs a space") end
+  local names, resource = core.keys(options.space), nil
   local dimensions = tables.map(names, function(name, j)
     local dimension = options.space[name]
     if algorithm.name == "grid" and not dimension.step and dimension.min < dimension.max then
