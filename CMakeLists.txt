@@ -31,6 +31,7 @@ include_directories(SYSTEM ${KFLUA_LUA_INCLUDE_DIRS} ${KFLUA_NEEDS_INCLUDE_DIRS}
 if(KFLUA_SANITIZE)
   add_compile_options(-fsanitize=${KFLUA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KFLUA_SANITIZE})
+  add_compile_definitions(KFLUA_SANITIZED)
 endif()
 
 # The Lua library and the stock scripts are compiled in, so nothing needs a search path.

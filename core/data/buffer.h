@@ -3,6 +3,7 @@
 #define KF_DATA_BUFFER_H
 
 #include <lua.h>
+#include <stdbool.h>
 #include <string.h>
 
 typedef struct kf_buffer {
@@ -20,13 +21,11 @@ static inline void kf_buffer_init(lua_State *L, kf_buffer *buffer) {
     buffer->data = buffer->small, buffer->size = 0, buffer->capacity = sizeof buffer->small;
 }
 
+void kf_buffer_grow(kf_buffer *buffer, size_t more);
+
 /* Returns where `more` bytes may be written. The caller adds what it writes to `size`. */
 static inline char *kf_buffer_reserve(kf_buffer *buffer, size_t more) {
-    if (buffer->capacity - buffer->size < more) {
-        buffer->capacity = 2 * buffer->capacity + more;
-        buffer->data = memcpy(lua_newuserdatauv(buffer->L, buffer->capacity, 0), buffer->data, buffer->size);
-        lua_replace(buffer->L, buffer->slot);
-    }
+    if (buffer->capacity - buffer->size < more) kf_buffer_grow(buffer, more);
     return buffer->data + buffer->size;
 }
 
@@ -48,5 +47,8 @@ static inline int kf_buffer_push(const kf_buffer *buffer) {
     lua_pushlstring(buffer->L, buffer->data, buffer->size);
     return 1;
 }
+
+/* Empties the buffer, and frees its storage now: the collector does not know how large that is. */
+void kf_buffer_release(kf_buffer *buffer);
 
 #endif

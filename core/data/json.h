@@ -6,8 +6,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Pushes the value. text[size] must be a NUL. `lean` leaves out each object's managedFields, unread. */
-void kf_json_decode(lua_State *L, const char *text, size_t size, bool lean);
+/* Which arrays are left out, unread: none; managedFields; or also those in which a pod's spec has its bulk.
+ */
+typedef enum { KF_WHOLE, KF_LEAN, KF_BRIEF } kf_detail;
+
+/* Pushes the value. text[size] must be a NUL. */
+void kf_json_decode(lua_State *L, const char *text, size_t size, kf_detail detail);
 
 void kf_open_json_decode(lua_State *L);
 void kf_open_json_encode(lua_State *L);

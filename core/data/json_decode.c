@@ -14,7 +14,7 @@ enum { BATCH = 32 };
 typedef struct decoder {
     lua_State *L;
     const char *start, *at, *end;
-    bool lean;
+    kf_detail detail;
     int depth;
     kf_buffer scratch;
 } decoder;
@@ -176,12 +176,22 @@ static void read_array(decoder *d) {
     d->depth--;
 }
 
+/* Passes over a key whose array is not wanted, as the server writes it: with no space. */
+static bool accept_unwanted(decoder *d) {
+    static const char *const keys[] = {"\"managedFields\":[", "\"env\":[",          "\"command\":[",
+                                       "\"volumes\":[",       "\"volumeMounts\":[", "\"tolerations\":["};
+    for (size_t i = 0; i < (d->detail == KF_BRIEF ? sizeof keys / sizeof *keys : 1); i++) {
+        if (d->at[1] != keys[i][1] || strncmp(d->at, keys[i], strlen(keys[i])) != 0) continue;
+        d->at += strlen(keys[i]) - 1;
+        return true;
+    }
+    return false;
+}
+
 /* Pushes a key and its value, unless the member is one to leave out. */
 static bool read_member(decoder *d) {
-    static const char unwanted[] = "\"managedFields\":[";
     if (peek(d) != '"') refuse(d, "expected a key in double quotes");
-    if (d->lean && d->at[1] == 'm' && strncmp(d->at, unwanted, sizeof unwanted - 1) == 0) {
-        d->at += sizeof unwanted - 2;
+    if (d->detail != KF_WHOLE && accept_unwanted(d)) {
         skip_array(d);
         return false;
     }
@@ -224,14 +234,15 @@ static void read_value(decoder *d) {
     }
 }
 
-void kf_json_decode(lua_State *L, const char *text, size_t size, bool lean) {
+void kf_json_decode(lua_State *L, const char *text, size_t size, kf_detail detail) {
     decoder d;
-    d.L = L, d.start = d.at = text, d.end = text + size, d.lean = lean, d.depth = 0;
+    d.L = L, d.start = d.at = text, d.end = text + size, d.detail = detail, d.depth = 0;
     luaL_checkstack(L, 8, NULL);
     kf_buffer_init(L, &d.scratch);
     if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) d.at += 3;
     read_value(&d);
     if (peek(&d), d.at != d.end) refuse(&d, "more text follows the value");
+    kf_buffer_release(&d.scratch);
     lua_remove(L, d.scratch.slot);
 }
 
@@ -240,7 +251,7 @@ static int json_decode(lua_State *L) {
     if (lua_type(L, 1) != LUA_TSTRING)
         kf_raise_usage(L, "json.decode needs text, not %s", luaL_typename(L, 1));
     const char *text = lua_tolstring(L, 1, &size);
-    kf_json_decode(L, text, size, false);
+    kf_json_decode(L, text, size, KF_WHOLE);
     return 1;
 }
 

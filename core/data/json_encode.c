@@ -57,12 +57,22 @@ static void write_escape(kf_buffer *out, uint32_t code) {
     }
 }
 
+/* Whether any of eight bytes is a quote, a backslash, or outside printable ASCII. */
+static bool has_special(const char *text) {
+    const uint64_t ones = 0x0101010101010101;
+    uint64_t x;
+    memcpy(&x, text, sizeof x);
+    return (x | (x + ones) | (x - ones * ' ') | ((x ^ ones * '"') - ones) | ((x ^ ones * '\\') - ones)) &
+           ones * 0x80;
+}
+
 static const char *write_string(encoder *e, int index, const place *at) {
     size_t size;
     const char *text = lua_tolstring(e->L, index, &size), *end = text + size, *start = text, *c = text;
     kf_buffer_add_char(&e->out, '"');
     for (;; c += size) {
         uint32_t code;
+        while (end - c >= 8 && !has_special(c)) c += 8;
         while ((unsigned char)(*c - 0x20) < 0x5F && *c != '"' && *c != '\\') c++;
         if (c == end) break;
         if (!(size = kf_utf8_read(c, &code))) refuse(e, at, "text that is not valid UTF-8");
@@ -95,7 +105,8 @@ static void write_member(encoder *e, const place *parent, bool first) {
         refuse(e, parent, "a list with a hole, or a key that is no string");
     begin_member(e, first);
     place at = {.parent = parent, .key = write_string(e, -2, parent)};
-    kf_buffer_add(&e->out, ": ", e->indent ? 2 : 1);
+    kf_buffer_add_char(&e->out, ':');
+    if (e->indent) kf_buffer_add_char(&e->out, ' ');
     write_value(e, &at);
 }
 
@@ -115,10 +126,19 @@ static void write_members(encoder *e, const place *at) {
     for (bool first = true; lua_next(L, table); first = false) write_member(e, at, first);
 }
 
+/* Most lists give their keys in order, and so need no pass of their own to be checked. */
 static void write_elements(encoder *e, const place *parent) {
+    place at = {.parent = parent, .index = 1};
+    for (lua_pushnil(e->L);; at.index++) {
+        if (!lua_next(e->L, -2)) return;
+        if (!lua_isinteger(e->L, -2) || lua_tointeger(e->L, -2) != at.index) break;
+        begin_member(e, at.index == 1);
+        write_value(e, &at);
+    }
+    lua_pop(e->L, 2);
     lua_Integer length = kf_list_length(e->L, -1);
     if (length < 0) refuse(e, parent, "a list with a hole or a named field");
-    for (place at = {.parent = parent, .index = 1}; at.index <= length; at.index++) {
+    for (; at.index <= length; at.index++) {
         begin_member(e, at.index == 1);
         lua_rawgeti(e->L, -1, at.index);
         write_value(e, &at);
@@ -177,7 +197,9 @@ static int json_encode(lua_State *L) {
     kf_buffer_init(L, &e.out);
     lua_pushvalue(L, 1);
     write_value(&e, NULL);
-    return kf_buffer_push(&e.out);
+    kf_buffer_push(&e.out);
+    kf_buffer_release(&e.out);
+    return 1;
 }
 
 void kf_open_json_encode(lua_State *L) {

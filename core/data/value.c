@@ -190,6 +190,36 @@ static int core_equal(lua_State *L) {
     return 1;
 }
 
+/* core.merge(...) -> a new table with the fields of each, the later winning. Any may be nil. */
+static int core_merge(lua_State *L) {
+    int count = lua_gettop(L);
+    lua_createtable(L, 0, count > 1 ? 8 : 0);
+    for (int i = 1; i <= count; i++) {
+        if (!lua_toboolean(L, i)) continue;
+        luaL_checktype(L, i, LUA_TTABLE);
+        for (lua_pushnil(L); lua_next(L, i); lua_rawset(L, count + 1)) {
+            lua_pushvalue(L, -2);
+            lua_insert(L, -2);
+        }
+    }
+    return 1;
+}
+
+/* core.dig(value, ...) -> what the keys lead to, up to the first that is nil; nil if that is missing or null
+ */
+static int core_dig(lua_State *L) {
+    int count = lua_gettop(L);
+    if (count == 0) lua_pushnil(L);
+    for (int i = 2; i <= count && !lua_isnil(L, i); i++) {
+        if (!lua_istable(L, 1)) return lua_pushnil(L), 1;
+        lua_pushvalue(L, i);
+        lua_gettable(L, 1);
+        lua_replace(L, 1);
+    }
+    kf_is_null(L, 1) ? lua_pushnil(L) : lua_pushvalue(L, 1);
+    return 1;
+}
+
 static void register_mark(lua_State *L, const char *mark) {
     lua_createtable(L, 0, 1);
     lua_pushstring(L, mark);
@@ -199,8 +229,11 @@ static void register_mark(lua_State *L, const char *mark) {
 
 void kf_open_value(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"list", core_list}, {"object", core_object}, {"shape", core_shape}, {"has_bare", core_has_bare},
-        {"keys", core_keys}, {"copy", core_copy},     {"equal", core_equal}, {0},
+        {"list", core_list},   {"object", core_object},
+        {"shape", core_shape}, {"has_bare", core_has_bare},
+        {"keys", core_keys},   {"copy", core_copy},
+        {"equal", core_equal}, {"merge", core_merge},
+        {"dig", core_dig},     {0},
     };
     register_mark(L, LIST_MARK);
     register_mark(L, OBJECT_MARK);

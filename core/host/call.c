@@ -70,7 +70,7 @@ static int suspend_k(lua_State *L, int status, lua_KContext ctx) {
     while (!is_completed(call)) kf_await(L, &call->changed, KF_FOREVER, ctx, suspend_k);
     if (call->failed) return kf_raise(L, "Failed", "%s", call->text ? call->text : "not enough memory");
     if (!call->text) return 0;
-    kf_json_decode(L, call->text, strlen(call->text), false);
+    kf_json_decode(L, call->text, strlen(call->text), KF_WHOLE);
     return 1;
 }
 

@@ -2,6 +2,7 @@
 #include "kflua.h"
 #include "local/linux.h"
 
+#include <errno.h>
 #include <lauxlib.h>
 #include <libgen.h>
 #include <limits.h>
@@ -14,6 +15,7 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { FIRST_COLLECTION = 1024 }; /* KiB: what loading the modules allocates is nearly all kept */
 enum { BY_SIGNAL, ALWAYS_CANCEL, ALWAYS_DETACH };
 
 static sem_t signalled;
@@ -103,6 +105,7 @@ int main(int argc, char **argv) {
     }
     catch_signals();
     lua_State *L = kflua_state(runtime);
+    lua_gc(L, LUA_GCSTEP, -FIRST_COLLECTION);
     lua_pushcfunction(L, run_command_line);
     lua_pushlightuserdata(L, argv);
     int status = lua_pcall(L, 1, 1, 0) == LUA_OK ? (int)lua_tointeger(L, -1) : -1;
@@ -111,5 +114,10 @@ int main(int argc, char **argv) {
     sem_post(&signalled);
     pthread_join(relay, NULL);
     kflua_free(runtime);
-    return status < 0 ? KFLUA_FAILED : status;
+    if (status < 0) status = KFLUA_FAILED;
+    if (fflush(NULL) != 0 && status == KFLUA_OK && errno != EPIPE) status = KFLUA_FAILED;
+#ifndef KFLUA_SANITIZED /* a sanitizer looks for leaks at exit */
+    _exit(status);      /* the libraries' exit handlers would only free memory, and slowly */
+#endif
+    return status;
 }

@@ -1,4 +1,5 @@
 /* The runtime object of kflua.h. It keeps a Lua state, and leaves the rest to the module kflua.host. */
+#include "host/heap.h"
 #include "host/host.h"
 #include "loop/loop.h"
 
@@ -12,6 +13,7 @@ enum { STEP_SECONDS = 0, FREE_SECONDS = 2 }; /* how long to wait for a run to en
 struct kflua {
     lua_State *L;
     kf_loop *loop;
+    kf_heap heap;
     int fd;
     size_t used, memory_limit;
     void (*on_event)(void *data, const char *json);
@@ -29,13 +31,9 @@ static void *allocate(void *self, void *block, size_t old_size, size_t size) {
     if (!block) old_size = 0;
     bool is_limited = k->memory_limit && k->status == KFLUA_PENDING;
     if (is_limited && size > old_size && k->used + (size - old_size) > k->memory_limit) return NULL;
-    if (size == 0) {
-        free(block);
-    } else if (!(block = realloc(block, size))) {
-        return NULL;
-    }
-    k->used += size - old_size;
-    return size ? block : NULL;
+    block = kf_heap_resize(&k->heap, block, old_size, size);
+    if (block || size == 0) k->used += size - old_size;
+    return block;
 }
 
 static kflua *runtime_of(lua_State *L) { return *(kflua **)lua_getextraspace(L); }
@@ -81,7 +79,8 @@ static int open_libraries(lua_State *L) {
 
 kflua *kflua_new(void) {
     kflua *k = calloc(1, sizeof *k);
-    if (!k || !(k->L = lua_newstate(allocate, k))) return free(k), NULL;
+    if (!k) return NULL;
+    if (!(k->L = lua_newstate(allocate, k))) return kf_heap_close(&k->heap), free(k), NULL;
     *(kflua **)lua_getextraspace(k->L) = k;
     if (!protect(k, open_libraries)) return kflua_free(k), NULL;
     k->loop = kf_loop_of(k->L);
@@ -186,6 +185,7 @@ void kflua_free(kflua *k) {
     }
     k->memory_limit = 0;
     lua_close(k->L);
+    kf_heap_close(&k->heap);
     free(k->error);
     free(k);
 }

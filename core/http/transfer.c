@@ -241,21 +241,26 @@ static int read_json_k(lua_State *L, int status, lua_KContext ctx) {
         if (!t->session) return push_end(L, t); /* half a line is dropped: the watch resumes */
         await_more(L, t, ctx, read_json_k);
     }
-    kf_json_decode(L, line, size, ctx);
+    kf_json_decode(L, line, size, (kf_detail)ctx);
     return 1;
 }
 
-/* transfer:read_json(lean) -> the value on the next line, or nothing at the end */
-static int transfer_read_json(lua_State *L) {
-    kf_check_cancelled(L);
-    return read_json_k(L, LUA_OK, lua_toboolean(L, 2));
+static kf_detail check_detail(lua_State *L) {
+    static const char *const names[] = {"whole", "lean", "brief", NULL};
+    return (kf_detail)luaL_checkoption(L, 2, "whole", names);
 }
 
-/* transfer:json(lean) -> the whole reply, decoded */
+/* transfer:read_json(detail) -> the value on the next line, or nothing at the end */
+static int transfer_read_json(lua_State *L) {
+    kf_check_cancelled(L);
+    return read_json_k(L, LUA_OK, check_detail(L));
+}
+
+/* transfer:json(detail) -> the whole reply, decoded */
 static int transfer_json(lua_State *L) {
     transfer *t = check_transfer(L);
     kf_json_decode(L, t->body.data ? t->body.data + t->body.start : "", kf_bytes_unread(&t->body),
-                   lua_toboolean(L, 2));
+                   check_detail(L));
     return 1;
 }
 

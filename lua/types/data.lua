@@ -26,6 +26,17 @@
 ---@field patch kflua.patch
 local core = {}
 
+--- A new table with the fields of each, the later winning. Any may be nil.
+---@param ... table?
+---@return table
+function core.merge(...) end
+
+--- Follows keys. Gives nil where one is missing or null.
+---@param value any
+---@param ... any
+---@return any
+function core.dig(value, ...) end
+
 ---@generic T
 ---@param value T
 ---@return T

@@ -30,11 +30,13 @@
 ---@field start fun(self, method: string, url: string, headers: string[], body?: string, seconds?: number, is_stream?: boolean): kflua.core.Transfer
 ---@field close fun(self)
 
+---@alias kflua.Detail "whole"|"lean"|"brief"
+
 ---@class kflua.core.Transfer
 ---@field status fun(self): integer?, kflua.Error Waits for the whole reply, or for the head of a stream.
 ---@field read fun(self): string?, kflua.Error?
----@field read_json fun(self, lean?: boolean): any, kflua.Error?
----@field json fun(self, lean?: boolean): any
+---@field read_json fun(self, detail?: kflua.Detail): any, kflua.Error?
+---@field json fun(self, detail?: kflua.Detail): any
 ---@field headers fun(self, name?: string): string[]?
 ---@field close fun(self)
 

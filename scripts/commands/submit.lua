@@ -21,7 +21,7 @@ end
 local function follow(job)
   local ok, err = pcall(kf.jobs.logs, job, { follow = true }, function(line) io.stderr:write(line, "\n") end)
   ---@cast err any
-    if not ok and err.kind ~= "NotFound" then error(err, 0) end
+  if not ok and err.kind ~= "NotFound" then error(err, 0) end
 end
 
 ---@param manifests table[]

@@ -69,14 +69,11 @@ backends("node", "governing", function(world)
     )
     assert.is_true(world.client:exists("cm", "kflua-done"))
     box:ok { "cleanup", "--older-than", "0s", "--yes" }
-    assert.same(
-      { false, true, true },
-      {
-        world.client:exists("cm", "kflua-done"),
-        world.client:exists("cm", "kflua-live"),
-        world.client:exists("job", "foreign"),
-      }
-    )
+    assert.same({ false, true, true }, {
+      world.client:exists("cm", "kflua-done"),
+      world.client:exists("cm", "kflua-live"),
+      world.client:exists("job", "foreign"),
+    })
     box:ok { "cleanup", "--older-than", "0s", "--yes", "-l", "!kflua/run" }
     assert.is_false(world.client:exists("job", "foreign"))
     box:ok { "delete", "live" }

@@ -90,14 +90,11 @@ cluster.describe("node", "an Experiment under kflua controller", function()
     expect.contains(kubectl("experiments"), "Succeeded")
     client:wait("suggestion", "e", { condition = "Succeeded", timeout = 60 })
     local trial = client:get("trials", best.name)
-    assert.same(
-      { "e", "Experiment", "loss" },
-      {
-        trial.metadata.labels["katib.kubeflow.org/experiment"],
-        trial.metadata.ownerReferences[1].kind,
-        trial.spec.objective.objectiveMetricName,
-      }
-    )
+    assert.same({ "e", "Experiment", "loss" }, {
+      trial.metadata.labels["katib.kubeflow.org/experiment"],
+      trial.metadata.ownerReferences[1].kind,
+      trial.spec.objective.objectiveMetricName,
+    })
 
     client:patch("configmap", "templates", { data = { job = source.data.job:gsub("%$BAD", "yes") .. "" } })
     local stages = {}

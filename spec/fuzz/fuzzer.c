@@ -41,7 +41,7 @@ static int watch_lines(lua_State *L) {
 static int decode_lean(lua_State *L) {
     size_t size;
     const char *text = luaL_checklstring(L, 1, &size);
-    kf_json_decode(L, text, size, true);
+    kf_json_decode(L, text, size, KF_LEAN);
     return 1;
 }
 

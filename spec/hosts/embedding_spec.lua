@@ -8,7 +8,8 @@ describe("a C host", function()
 
   local function compile(source)
     local sanitizers, program = os.getenv("KFLUA_TEST_SANITIZED"), box.path .. "/" .. source:match("([^/]*)%.c$")
-    local command = "cc -g -Wall -Wextra -Werror %s -Icore/include %s -o %s -L%s -Wl,-rpath,%s -lkflua -pthread $(pkg-config --cflags --libs lua5.4)"
+    local command =
+      "cc -g -Wall -Wextra -Werror %s -Icore/include %s -o %s -L%s -Wl,-rpath,%s -lkflua -pthread $(pkg-config --cflags --libs lua5.4)"
     assert(
       os.execute(
         command:format(
@@ -44,22 +45,25 @@ describe("a C host", function()
     end)
   end
 
-  it("drives 50 pipelines at once on one thread, from its own epoll loop, with host functions that finish later", function()
-    -- No job ends before all 50 have begun.
-    box:script(
-      ([[local slow = kf.spawn(alarm, 200)
+  it(
+    "drives 50 pipelines at once on one thread, from its own epoll loop, with host functions that finish later",
+    function()
+      -- No job ends before all 50 have begun.
+      box:script(
+        ([[local slow = kf.spawn(alarm, 200)
       local job = kf.job { name = "a", command = { "sh", "-c", 'echo >>"$0"; until [ $(wc -l <"$0") = 50 ]; do sleep 0.2; done; echo m=$1', %q, number() } }
       kf.log.info("done", { ok = slow:wait().rang and job:wait().metrics.m == number() })]]):format(
-        box.path .. "/begun"
+          box.path .. "/begun"
+        )
       )
-    )
-    local words = { compile("examples/hosts/epoll_daemon.c") }
-    for i = 1, 50 do
-      words[i + 1] = "p.lua"
+      local words = { compile("examples/hosts/epoll_daemon.c") }
+      for i = 1, 50 do
+        words[i + 1] = "p.lua"
+      end
+      local output = expect.exit(box:spawn(words):wait(), 0).stdout
+      local function count(part) return select(2, output:gsub(part, "")) end
+      assert.same({ 50, 50, 50 }, { count('"ok":true'), count("step.succeeded"), count("ended with status 0") })
+      assert.equal(50, #core.fs.read(box.path .. "/begun"))
     end
-    local output = expect.exit(box:spawn(words):wait(), 0).stdout
-    local function count(part) return select(2, output:gsub(part, "")) end
-    assert.same({ 50, 50, 50 }, { count('"ok":true'), count("step.succeeded"), count("ended with status 0") })
-    assert.equal(50, #core.fs.read(box.path .. "/begun"))
-  end)
+  )
 end)

@@ -45,8 +45,7 @@ describe("kf.tune", function()
         parallelism = 2,
         space = { a = kf.int(1, 3), b = kf.int(1, 3) },
         trial = function(p) return { command = { "echo", "m=" .. p.a .. p.b } } end,
-      },
-      {}
+      }, {}
     for _, trial in ipairs(result.trials) do
       seen[tostring(trial.value)] = true
     end

@@ -11,10 +11,17 @@ local RUNNERS = {
   sh = function(box, code) return box:spawn { "bash", "-euc", code } end,
   yaml = function(box, code)
     box:write("own/kflua/config.yaml", code)
-    return box:spawn { "bash", "-euc", "kflua check -; kflua cleanup", stdin = POD, env = { XDG_CONFIG_HOME = box.path .. "/own" } }
+    return box:spawn {
+      "bash",
+      "-euc",
+      "kflua check -; kflua cleanup",
+      stdin = POD,
+      env = { XDG_CONFIG_HOME = box.path .. "/own" },
+    }
   end,
   c = function(box, code)
-    local script = 'cc -Wall -Werror -I"$1/core/include" "$0" -L"$2" -Wl,-rpath,"$2" -lkflua $(pkg-config --cflags --libs lua5.4); ./a.out'
+    local script =
+      'cc -Wall -Werror -I"$1/core/include" "$0" -L"$2" -Wl,-rpath,"$2" -lkflua $(pkg-config --cflags --libs lua5.4); ./a.out'
     return box:spawn { "bash", "-euc", script, box:write("block.c", code), shell.root, shell.build }
   end,
 }
@@ -54,7 +61,8 @@ end
 
 describe("the README's first command", function()
   it("builds and runs the example", function()
-    local result = shell.sandbox():spawn({ shell.root .. "/scripts/dev/run", shell.root .. "/examples/pipeline.lua" }):wait()
+    local result =
+      shell.sandbox():spawn({ shell.root .. "/scripts/dev/run", shell.root .. "/examples/pipeline.lua" }):wait()
     expect.contains(expect.exit(result, 0).stdout, "trained on 2 nodes")
   end)
 end)

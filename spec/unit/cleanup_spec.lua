@@ -65,17 +65,14 @@ describe("the stock cleanup rules", function()
     local busy = run("busy", {})
     assert.equal(
       "",
-      doomed(
-        {
-          training("a", "Running"),
-          training("b", "Suspended", { activeDeadlineSeconds = 1 }),
-          training("c", "Created"),
-          driven,
-          busy,
-          object("Job", "j", {}, busy),
-        },
-        { finished = { age = 0 } }
-      )
+      doomed({
+        training("a", "Running"),
+        training("b", "Suspended", { activeDeadlineSeconds = 1 }),
+        training("c", "Created"),
+        driven,
+        busy,
+        object("Job", "j", {}, busy),
+      }, { finished = { age = 0 } })
     )
     assert.same(
       {},

@@ -49,14 +49,11 @@ describe("the stock policies", function()
       replicas.template.spec.containers[1].resources = { limits = { ["nvidia.com/gpu"] = 2 } }
     end
     local batch = { kind = "Job", spec = { parallelism = 5, template = job.spec.pytorchReplicaSpecs.Master.template } }
-    assert.same(
-      { "", "spec", "spec" },
-      {
-        fields("max-gpus", { limit = 8 }, job),
-        fields("max-gpus", { limit = 7 }, job),
-        fields("max-gpus", { limit = 9 }, batch),
-      }
-    )
+    assert.same({ "", "spec", "spec" }, {
+      fields("max-gpus", { limit = 8 }, job),
+      fields("max-gpus", { limit = 7 }, job),
+      fields("max-gpus", { limit = 9 }, batch),
+    })
   end)
 
   it("the others name each field at fault", function()

@@ -21,8 +21,7 @@ local function minimum(algorithm, seed, trials)
       algorithm = algorithm,
       seed = seed,
       direction = "maximize",
-    },
-    math.huge
+    }, math.huge
   for _ = 1, trials do
     local p = search:ask()
     local loss = (p.x - 2) ^ 2 + (math.log(p.y, 10) + 1) ^ 2
@@ -68,8 +67,7 @@ describe("kf.search", function()
           space = { n = kf.int(1, 3), c = kf.choice { "a", "b", "c", "d", "e" } },
           algorithm = algorithm,
           seed = 1,
-        },
-        0
+        }, 0
       for p in search.ask, search do
         count = count + 1
         search:tell(p, p.n)
@@ -98,8 +96,7 @@ describe("kf.search", function()
       kf.search {
         space = { a = kf.float(0, 64), b = kf.float(64, 128), c = kf.float(128, 192), d = kf.float(192, 256) },
         algorithm = "sobol",
-      },
-      {}
+      }, {}
     for _ = 1, 64 do
       for _, value in pairs(search:ask()) do
         slices[math.floor(value) + 1] = 1
@@ -114,8 +111,7 @@ describe("kf.search", function()
         space = { x = kf.float(0, 1), epochs = kf.int(1, 9) },
         algorithm = { "hyperband", resource_name = "epochs" },
         seed = 1,
-      },
-      {}
+      }, {}
     for p in search.ask, search do
       rung[#rung + 1] = p
     end
@@ -184,12 +180,9 @@ describe("an experiment's decisions", function()
     local experiment = { direction = "minimize", max_failed = 0, parallelism = 3, trials = 4 }
     assert.is_nil(decide.verdict(experiment, trials("Succeeded", { { 1 } })))
     assert.equal("Failed", decide.verdict(experiment, trials("Failed", { {} })).state)
-    assert.same(
-      { 1, 1 },
-      {
-        decide.room(experiment, trials("Running", { {}, {} })),
-        decide.room(experiment, trials("Failed", { {}, {}, {} })),
-      }
-    )
+    assert.same({ 1, 1 }, {
+      decide.room(experiment, trials("Running", { {}, {} })),
+      decide.room(experiment, trials("Failed", { {}, {}, {} })),
+    })
   end)
 end)

@@ -116,14 +116,11 @@ describe("the PyTorchJob reconciler", function()
     local job, pods =
       job_of("PyTorchJob", "p", { Master = { 1, nil, "ExitCode" } }), { pod("p-master-0", "Failed", 137) }
     job.metadata.annotations = reconcile(job, pods).annotations
-    assert.same(
-      { "1", nil, "Pod/p-master-0" },
-      {
-        job.metadata.annotations["kflua/restarts"],
-        reconcile(job, pods).annotations,
-        names(reconcile(job, pods).delete),
-      }
-    )
+    assert.same({ "1", nil, "Pod/p-master-0" }, {
+      job.metadata.annotations["kflua/restarts"],
+      reconcile(job, pods).annotations,
+      names(reconcile(job, pods).delete),
+    })
   end)
 
   it("suspends and resumes, with a new clock, and re-arms an edited deadline", function()

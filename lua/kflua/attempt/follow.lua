@@ -303,7 +303,9 @@ function Follower:await_end(launched, report)
     end
     self:read_logs(false)
     local deadline, failure = self:limit(status, clock)
-    if failure and not has_ended(status) and core.now() >= deadline then status, is_doubtful = failure, true end
+    if failure and not has_ended(status) and core.now() >= deadline then
+      status, is_doubtful = failure, true
+    end
     if has_ended(status) and (is_fresh or not is_doubtful) then return status end
     is_fresh = has_ended(status)
     if is_fresh then

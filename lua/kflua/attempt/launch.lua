@@ -96,6 +96,7 @@ return function(attempt, report)
     attempt.places[#attempt.places + 1] = { resource = resource, namespace = namespace, name = manifest.metadata.name }
     local request =
       { verb = "create", resource = resource, namespace = namespace, body = shape(manifest, backend, resource) }
+    request.brief = resource.kind == "Pod"
     local ok, object = tasks.try(create, attempt, request, report)
     if core.is_error(object, "Refused") then attempt.places[#attempt.places] = nil end
     attempt.objects[#attempt.objects + 1] = tasks.unwrap(ok, object)

@@ -1,34 +1,7 @@
 --- Small things to do with tables.
 local core = require "kflua.core"
 
-local tables = {}
-
---- A new table with the fields of each, the later winning. Any may be nil.
----@param ... table?
----@return table
-function tables.merge(...)
-  local merged = {}
-  for i = 1, select("#", ...) do
-    for key, value in pairs(select(i, ...) or merged) do
-      merged[key] = value
-    end
-  end
-  return merged
-end
-
---- Follows keys. Gives nil where one is missing or null.
----@param value any
----@param key any
----@param ... any
----@return any
-function tables.dig(value, key, ...)
-  if key == nil then
-    if value == core.null then return nil end
-    return value
-  end
-  if type(value) ~= "table" then return nil end
-  return tables.dig(value[key], ...)
-end
+local tables = { merge = core.merge, dig = core.dig }
 
 ---@param list any[]
 ---@param more any[]?

@@ -82,9 +82,7 @@ end
 function cleanup.apply(actions)
   local client, failures = Session.current():client(), 0
   tasks.each(#actions, 8, function(i)
-    local action, metadata =
-      actions[i],
-      actions[i].object.metadata
+    local action, metadata = actions[i], actions[i].object.metadata
     local ok, err
     if action.kind == "Folder" and client.is_local then
       ok, err = tasks.try(core.fs.remove, metadata.name)

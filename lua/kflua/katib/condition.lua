@@ -101,9 +101,11 @@ function compile(path)
   for i, part in ipairs(split(path)) do
     local stage, fans_out = compile_part(part.text)
     is_fanned = is_fanned and not part.is_piped
-    stages[i] = is_fanned and function(list)
-      return tables.map(list, function(each) return stage(each) end)
-    end or stage
+    stages[i] = is_fanned
+        and function(list)
+          return tables.map(list, function(each) return stage(each) end)
+        end
+      or stage
     is_fanned = is_fanned or fans_out == true
   end
   return function(value)

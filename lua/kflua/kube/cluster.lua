@@ -24,6 +24,10 @@ local WATCH_SECONDS, WATCH_SLACK = 60, 10
 local Cluster = { name = "cluster", parallelism = 100, needs_image = true }
 Cluster.__index = Cluster
 
+---@param request kflua.Request
+---@return kflua.Detail
+local function detail_of(request) return request.managed_fields and "whole" or request.brief and "brief" or "lean" end
+
 ---@param config kflua.ClusterConfig
 ---@param settings kflua.Settings
 ---@param log kflua.Log
@@ -95,7 +99,7 @@ function Cluster:request(request)
   local ok, result = tasks.try(self.transport.send, self.transport, call)
   if not ok then return call.uncertain and self:recover(request, result) or error(result, 0) end
   local transfer <close> = result
-  local decoded, reply = pcall(transfer.json, transfer, not request.managed_fields)
+  local decoded, reply = pcall(transfer.json, transfer, detail_of(request))
   if decoded and type(reply) == "table" then return reply end
   error(
     core.error("ServerError", ("%s did not answer with a Kubernetes object: %s"):format(self.title, tostring(reply)))
@@ -106,19 +110,25 @@ end
 ---@param seconds number
 ---@return kflua.core.Transfer
 function Cluster:stream(request, seconds)
-  return self.transport:send { method = "GET", path = core.api_path(request), stream_seconds = seconds }
+  local is_lasting = request.query.watch or request.query.follow
+  return self.transport:send {
+    method = "GET",
+    path = core.api_path(request),
+    stream_seconds = seconds,
+    is_lasting = is_lasting,
+  }
 end
 
 ---@class kflua.ClusterWatch
 ---@field transfer kflua.core.Transfer
 ---@field transport kflua.Transport
----@field lean boolean
+---@field detail kflua.Detail
 local Watch = {}
 Watch.__index = Watch
 
 ---@return kflua.WatchEvent?
 function Watch:next()
-  local event, err = self.transfer:read_json(self.lean)
+  local event, err = self.transfer:read_json(self.detail)
   if err and err.kind == "Limit" then error(err) end
   if err then self.transport:troubled() end
   if event and event.type == "ERROR" then error(status.error(event.object.code or 500, event.object)) end
@@ -134,7 +144,7 @@ function Cluster:watch(request)
   local seconds = math.ceil(WATCH_SECONDS * tasks.jitter())
   local query = tables.merge({ watch = true, allowWatchBookmarks = true, timeoutSeconds = seconds }, request.query)
   local transfer = self:stream(tables.merge(request, { query = query }), query.timeoutSeconds + WATCH_SLACK)
-  return setmetatable({ transfer = transfer, transport = self.transport, lean = not request.managed_fields }, Watch)
+  return setmetatable({ transfer = transfer, transport = self.transport, detail = detail_of(request) }, Watch)
 end
 
 ---@param request kflua.Request

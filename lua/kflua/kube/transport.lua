@@ -21,6 +21,7 @@ local MAX_WARNINGS = 1000
 ---@field content_type? string
 ---@field body? string
 ---@field stream_seconds? number Makes it a stream; 0 is for ever.
+---@field is_lasting? boolean It keeps its connection for long, so it has one outside the pool.
 ---@field once? boolean It must not be repeated if it may have arrived.
 ---@field urgent? boolean It skips the queue.
 ---@field guard? fun() Called before each try.
@@ -144,7 +145,7 @@ end
 function Transport:try(call)
   if call.guard then call.guard() end
   if not call.urgent then self:pace() end
-  local _ <close> = not (call.stream_seconds or call.urgent) and self.pool:take(1) or nil
+  local _ <close> = not (call.is_lasting or call.urgent) and self.pool:take(1) or nil
   local credential = self.login:credential()
   if self.certificate ~= credential.certificate then self:close() end
   self.certificate = credential.certificate

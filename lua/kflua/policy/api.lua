@@ -96,7 +96,6 @@ function api.check_file(path)
     local report = policy.run(session:policies(), manifest)
     tables.append(violations, report.violations)
     tables.append(warnings, report.warnings)
-    
   end
   return { checked = #manifests, violations = violations, warnings = warnings }
 end

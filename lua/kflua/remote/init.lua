@@ -140,16 +140,12 @@ local function launch(run, bundle)
     for _, map in ipairs(bundle:manifests(run.id, function(own) return run:metadata(own) end)) do
       put(backend, map, owner)
     end
-    put(
-      backend,
-      {
-        apiVersion = "batch/v1",
-        kind = "Job",
-        metadata = run:metadata(name),
-        spec = job_spec(run, bundle, run.id, run.id),
-      },
-      owner
-    )
+    put(backend, {
+      apiVersion = "batch/v1",
+      kind = "Job",
+      metadata = run:metadata(name),
+      spec = job_spec(run, bundle, run.id, run.id),
+    }, owner)
   end)
   if not ok then
     local data = { state = "Failed", message = tostring(err), finished = core.time.format(nil, 3) }

@@ -20,7 +20,7 @@ i { background: currentColor } .Succeeded { color: var(--good) } .Failed { color
 .Running { color: var(--live) } .Waiting { color: var(--wait) } .Cancelled, .Detached { color: var(--off) }
 pre { background: var(--well); padding: 8px 12px; margin: 4px 0 10px; white-space: pre-wrap; overflow-wrap: anywhere }
 summary { cursor: pointer } .row { display: flex; flex-wrap: wrap; gap: 8px 24px; align-items: start }
-figure { margin: 0; width: 330px } svg text { font-size: 11px; fill: var(--soft); text-anchor: middle }
+figure { margin: 0; width: 330px } svg { overflow: visible } svg text { font-size: 11px; fill: var(--soft); text-anchor: middle }
 svg .y { text-anchor: end } line { stroke: var(--line) } rect, circle { fill: var(--live) } circle { opacity: .75 }
 circle.best { fill: var(--good); opacity: 1; r: 5px } circle.EarlyStopped { fill: var(--off) }
 path { fill: none; stroke: var(--good); stroke-width: 1.5 }

@@ -201,7 +201,7 @@ function Run:cache(resource, namespace)
     end
     self.caches[name] = require("kflua.kube.cache").start(
       self:backend(),
-      { resource = resource, namespace = namespace, query = query },
+      { resource = resource, namespace = namespace, query = query, brief = resource.kind == "Pod" },
       options
     )
   end

@@ -180,9 +180,7 @@ function steps.tensorflow(given)
     end
     roles[#roles + 1] = role and role.count > 0 and role or nil
   end
-  local deciding = tables.named(roles, "chief")
-    or tables.named(roles, "worker")
-    or {}
+  local deciding = tables.named(roles, "chief") or tables.named(roles, "worker") or {}
   if not deciding.name then core.misuse("kf.tensorflow needs a chief or a worker") end
   return start(run, "tensorflow", options, { kind = "TFJob", roles = roles, deciding = deciding.name })
 end

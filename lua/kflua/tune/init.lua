@@ -281,7 +281,9 @@ local OPTIONS = {
 function tune.step(given)
   local run, options = Run.current("kf.tune"), check.options("kf.tune", given or false, OPTIONS)
   if not (options.name and options.trial) then core.misuse("kf.tune needs a name, and a function named trial") end
-  if (options.minimize == nil) == (options.maximize == nil) then core.misuse("kf.tune needs either minimize or maximize") end
+  if (options.minimize == nil) == (options.maximize == nil) then
+    core.misuse("kf.tune needs either minimize or maximize")
+  end
   local objective, direction = options.minimize or options.maximize, options.minimize and "minimize" or "maximize"
   return tune.start(run, {
     name = options.name,
