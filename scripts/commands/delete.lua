@@ -13,7 +13,7 @@ local function targets(args)
       table.insert(
         list,
         1,
-        { kind = manifest.kind, name = name, delete = function() kf.resource.delete(manifest, id) end }
+        { kind = manifest.kind, name = name, delete = function() return kf.resource.delete(manifest, id) end }
       )
     end
   end
@@ -42,8 +42,10 @@ return {
     if #args.names + #args.filename == 0 then error(kf.error("Usage", "delete needs a name, or -f FILE")) end
     local deleted, lines, status = kf.list(), {}, 0
     for _, target in ipairs(targets(args)) do
-      local ok, err = pcall(target.delete)
-      if ok then
+      local ok, result = pcall(target.delete)
+      if ok and result == false then
+        lines[#lines + 1] = ("%s %s was not there\n"):format(target.kind, target.name)
+      elseif ok then
         deleted[#deleted + 1] = { kind = target.kind, name = target.name }
         lines[#lines + 1] = ("%s %s %s\n"):format(
           target.kind,
@@ -51,7 +53,7 @@ return {
           kf.setting("dry-run") and "would be deleted" or "deleted"
         )
       else
-        kf.log.error(err)
+        kf.log.error(result)
         status = 1
       end
     end

@@ -89,10 +89,16 @@ cluster.describe("own", "a kubeconfig", function()
     )
   end)
 
-  it("takes proxy-url, tls-server-name and a path prefix", function()
+  it("takes proxy-url, HTTPS_PROXY, tls-server-name and a path prefix", function()
     local front <close> = proxy.start()
     expect.contains(who({ ["proxy-url"] = front.control }, token), LIMITED)
     expect.contains(who({ ["tls-server-name"] = "kubernetes.default" }, token), LIMITED)
+    local unreachable = {
+      server = "https://kubernetes.invalid",
+      ["insecure-skip-tls-verify"] = true,
+      ["certificate-authority"] = kf.null,
+    }
+    expect.contains(who(unreachable, token, { HTTPS_PROXY = front.control }), LIMITED)
     who({ server = front.url .. "/prefix/" }, token)
     assert.is_true(front.counts().tunnel > 0 and front.counts().prefixed > 0)
   end)

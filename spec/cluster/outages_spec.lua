@@ -87,6 +87,17 @@ cluster.describe("own", "the client", function()
     assert.is_true(front.counts().unauthorized > 1)
   end)
 
+  it("reads a token file again once its token is refused", function()
+    local front <close> = proxy.start()
+    local expiry = os.time() + 2
+    local client = through(front, { tokenFile = box:write("token", "until-" .. expiry) })
+    client:list("cm")
+    box:write("token", "until-" .. expiry + 3600)
+    shell.eventually("the token to expire", function() return os.time() > expiry end)
+    client:list("cm")
+    assert.equal(1, front.counts().unauthorized)
+  end)
+
   it("follows no redirect, and kf.http carries no credential", function()
     local front <close>, elsewhere = proxy.start(), server()
     front.set { redirect = 1, location = elsewhere.url }

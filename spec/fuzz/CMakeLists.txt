@@ -6,6 +6,7 @@ set(KFLUA_SANITIZE address,undefined CACHE STRING "")
 add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link)
 add_subdirectory(../.. kflua EXCLUDE_FROM_ALL)
 
+find_package(PkgConfig REQUIRED)
 pkg_search_module(FUZZ_LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54)
 foreach(program fuzzer allocations)
   add_executable(${program} ${program}.c)

@@ -59,6 +59,17 @@ describe("a file", function()
     end)
   end
 
+  it("with a fault that is hard to see has it named", function()
+    for text, message in pairs {
+      ["a:\n\tb: 1\n"] = "line 2 is indented with a tab",
+      ["a:\u{A0}1\nb: 2\n"] = "line 1 has a no-break space",
+      ["```yaml\na: 1\n"] = "line 1 is a Markdown fence",
+      ['// note\n{\n  "a": 1\n}\n'] = "line 1 is a // comment",
+    } do
+      expect.exit(shell.sandbox({ m = text }):run { "check", "m" }, 2, message)
+    end
+  end)
+
   it("that passes a limit is refused, within a cap on memory", function()
     local bomb = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n"
     for i = 1, 12 do

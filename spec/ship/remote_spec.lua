@@ -4,20 +4,13 @@ local expect = require "spec.support.expect"
 local kf = require "kflua"
 local shell = require "spec.support.shell"
 
-local IMAGE = "localhost/kflua:1"
-local MAKE_IMAGE = [[
-  cmake --install "$0" --prefix "$PWD/root/usr" --strip >/dev/null; rm -r root/usr/lib*/libkflua*
-  cjson=$(lua5.4 -e 'print(package.searchpath("cjson", package.cpath))') argparse=$(lua5.4 -e 'print(package.searchpath("argparse", package.path))')
-  for file in "$cjson" "$argparse" $(ldd root/usr/bin/kflua | grep -o '/[^ ]*'); do cp -L --parents "$file" root; done
-]]
+local IMAGE = cluster.KFLUA
 
 cluster.describe("node", "a driver in the cluster", function()
   local client, box, workspace
 
   lazy_setup(function()
-    local maker = shell.sandbox()
-    expect.exit(maker:spawn({ "bash", "-euc", MAKE_IMAGE, shell.build }):wait(), 0)
-    cluster.control("import", IMAGE, maker.path .. "/root")
+    cluster.import_kflua()
     client = cluster.namespace()
     workspace = cluster.workspace(client)
   end)

@@ -3,7 +3,7 @@ local core = require "kflua.core"
 local kf = require "kflua"
 local shell = require "spec.support.shell"
 
-local cluster = { BUSYBOX = "localhost/busybox:1", PYTHON = "localhost/python:1" }
+local cluster = { BUSYBOX = "localhost/busybox:1", PYTHON = "localhost/python:1", KFLUA = "localhost/kflua:1" }
 
 local function variable(name) return (os.getenv(name) or "") ~= "" and os.getenv(name) or nil end
 
@@ -69,6 +69,21 @@ function cluster.control(verb, ...)
   local result = shell.sandbox():spawn({ shell.root .. "/scripts/dev/cluster", verb, cluster.folder, ... }):wait()
   assert(result.status == 0, result.stderr)
   return result.stdout
+end
+
+local MAKE_IMAGE = [[
+  cmake --install "$0" --prefix "$PWD/root/usr" --strip >/dev/null; rm -r root/usr/lib*/libkflua*
+  cjson=$(lua5.4 -e 'print(package.searchpath("cjson", package.cpath))')
+  argparse=$(lua5.4 -e 'print(package.searchpath("argparse", package.path))')
+  for file in "$cjson" "$argparse" $(ldd root/usr/bin/kflua | grep -o '/[^ ]*'); do cp -L --parents "$file" root; done
+]]
+
+--- Makes an image of the installed files, and imports it.
+function cluster.import_kflua()
+  local maker = shell.sandbox()
+  local result = maker:spawn({ "bash", "-euc", MAKE_IMAGE, shell.build }):wait()
+  assert(result.status == 0, result.stderr)
+  cluster.control("import", cluster.KFLUA, maker.path .. "/root")
 end
 
 --- Evicts a pod, as a drain does.

@@ -2,7 +2,7 @@
 
 It prints its port and that of a control page. POST {"faults": {NAME: chance}, "seed": N} to that page; a fault
 strikes at its first chance, and later by that probability. The page answers with what has been counted. It also
-takes CONNECT, for the API server's address alone.
+takes CONNECT, for the API server alone, which it also knows as kubernetes.invalid.
 """
 
 import http.client
@@ -63,7 +63,7 @@ class Control(Handler):
         self.reply(200, json.dumps(counts).encode())
 
     def do_CONNECT(self):
-        if self.path != "%s:%d" % UPSTREAM:
+        if self.path not in (f"127.0.0.1:{UPSTREAM[1]}", "kubernetes.invalid:443"):
             return self.reply(403, b"")
         counts["tunnel"] += 1
         with socket.create_connection(UPSTREAM) as far:

@@ -259,6 +259,25 @@ describe("kflua submit", function()
     )
   end)
 
+  it("takes its flags after the command too, until one that it does not know", function()
+    local job = box:json({
+      "submit",
+      "pytorch",
+      "--name",
+      "j",
+      "echo",
+      "a",
+      "--image",
+      "i",
+      "--dry-run",
+      "--lr",
+      "1",
+      "--name",
+      "k",
+    }).items[1]
+    assert.equal("echo a --lr 1 --name k", job.spec.pytorchReplicaSpecs.Master.template.spec.containers[1].command[3])
+  end)
+
   it("makes one worker with no parameter server a chief", function()
     local specs =
       box:json({ "submit", "tfjob", "--dry-run", "--name", "j", "--image", "i", "--workerCpu", "2", "true" }).items[1].spec.tfReplicaSpecs

@@ -69,6 +69,30 @@ function files.compile(source, name, env)
   error(core.error("Invalid", line and ("%s:%s: %s"):format(name, line, cause) or ("%s: %s"):format(name, problem)))
 end
 
+--- What a parser's own message does not make plain.
+local CULPRITS = {
+  { "^ *\t", "is indented with a tab" },
+  { "\u{A0}", "has a no-break space" },
+  { "^```", "is a Markdown fence" },
+  { "^%s*//", "is a // comment, which neither JSON nor YAML has" },
+}
+
+--- A parser may notice a fault a line or two after it.
+---@param text string
+---@param line integer
+---@return string
+local function hint(text, line)
+  local number = 0
+  for content in text:gmatch("([^\n]*)\n?") do
+    number = number + 1
+    for _, culprit in ipairs(number >= line - 2 and CULPRITS or {}) do
+      if content:find(culprit[1]) then return (" (line %d %s)"):format(number, culprit[2]) end
+    end
+    if number >= line then break end
+  end
+  return ""
+end
+
 --- The documents of a YAML or JSON file.
 ---@param path string
 ---@param lines? table<table, table<any, integer>> Gets the line of each key of each table.
@@ -86,7 +110,12 @@ function files.documents(path, lines)
   local err = json and text:find('^%s*{%s*"') and json or documents --[[@as kflua.Error]]
   if not core.is_error(err, "Invalid") then error(err) end
   local cause = err.message:gsub("^(invalid %u+) at line %d+", "%1")
-  error(core.error("Invalid", ("%s:%d: %s"):format(path == "-" and "stdin" or path, err.line or 1, cause)))
+  error(
+    core.error(
+      "Invalid",
+      ("%s:%d: %s%s"):format(path == "-" and "stdin" or path, err.line or 1, cause, hint(text, err.line or 1))
+    )
+  )
 end
 
 ---@param object any
@@ -98,6 +127,7 @@ local function manifest_problem(object)
   end
   if object.metadata ~= nil and core.shape(object.metadata) ~= "object" then return "metadata must be a mapping" end
   local name = object.metadata and object.metadata.name
+  if name == core.null then return "metadata.name is empty" end
   if name ~= nil and type(name) ~= "string" then return "metadata.name must be text: put it in quotes" end
 end
 

@@ -73,21 +73,46 @@ function commands.parser(scripts)
   return parser
 end
 
---- Takes kflua's flags out of a command's words. With an argument named "command", the words from its
---- first on are that command's, whatever they look like.
+-- Of kflua's own flags, those that a user's program is unlikely to have.
+local FOLLOW_A_COMMAND = tables.set "--dry-run --local --kubeconfig --context --namespace -n"
+
+--- Takes the words of an argument named "command" out from among the flags. As in Arena, flags may follow it. From
+--- the first flag that is unknown, all is the command's.
+---@param words string[] They are changed.
+---@param at integer Where the command begins.
+---@param own table<string, integer>
+---@return string[] command
+local function take_command(words, at, own)
+  local command, is_verbatim = {}, false
+  while words[at] do
+    local word = words[at]
+    local flag = word:match("^%-[^=]+")
+    local is_format = word == "-o" and (words[at + 1] == "json" or words[at + 1] == "yaml")
+    if flag and not is_verbatim and (own[flag] or FOLLOW_A_COMMAND[flag] or is_format) then
+      local takes_value = own[flag] == 1 or not own[flag] and flags.names()[flag].value
+      at = at + (flag == word and takes_value and 2 or 1)
+    else
+      table.remove(words, at)
+      command[#command + 1] = (is_verbatim or word ~= "--") and word or nil
+      is_verbatim = is_verbatim or flag ~= nil
+    end
+  end
+  return command
+end
+
+--- Takes kflua's flags out of a command's words.
 ---@param parser any
 ---@param words string[]
 ---@param layer table
 ---@return string[] rest
 local function sort(parser, words, layer)
-  local rest, at, own = {}, 1, flags.of(parser)
+  local rest, at, own, command = {}, 1, flags.of(parser), nil
   while words[at] and words[at] ~= "--" do
     local word = words[at]
     local flag = word:match("^%-[^=]+")
     local after = flag and not own[flag] and flags.take(words, at, layer) or nil
     if not flag and tables.dig(parser._arguments, 1, "_name") == "command" then
-      rest[#rest + 1] = "--"
-      break
+      command, after = take_command(words, at, own), at
     elseif flag and (own[flag] or 0) == 1 and flag == word and words[at + 1] then
       -- Joined, so that a value may begin with a dash.
       rest[#rest + 1], after = word .. (word:find("^%-%-") and "=" or "") .. words[at + 1], at + 2
@@ -106,7 +131,8 @@ local function sort(parser, words, layer)
     end
     at = after or at + 1
   end
-  return table.move(words, at, #words, #rest + 1, rest)
+  return command and tables.append(tables.append(rest, { "--" }), command)
+    or table.move(words, at, #words, #rest + 1, rest)
 end
 
 ---@param script kflua.Script

@@ -2,7 +2,7 @@
 local tables = require "kflua.base.tables"
 
 local WITHHELD = tables.set "io debug package dofile loadfile require load os collectgarbage _G"
-local WITHHELD_OF_KFLUA = tables.set "http run manifests runs jobs controller cleanup"
+local WITHHELD_OF_KFLUA = tables.set "http run manifests runs jobs controller cleanup training katib"
 
 ---@return table
 return function()

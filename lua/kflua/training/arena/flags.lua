@@ -211,7 +211,7 @@ end
 ---@param parser any
 ---@param kind string
 function flags.describe(parser, kind)
-  parser:argument("command", "What each pod runs. One word is shell code."):args("*")
+  parser:argument("command", "What each pod runs. One word is shell code. After --, no word is a flag."):args("*")
   for _, flag in ipairs(of_kind(kind)) do
     local help = flag.default and ("%s (default: %s)"):format(flag[2], flag.default) or flag[2]
     local option = flag.rule and parser:option(flag[1], help):argname("X") or parser:flag(flag[1], help)
