@@ -16,7 +16,8 @@ typedef struct watched_socket {
 
 static void act(kf_session *session, curl_socket_t fd, int events) {
     int count;
-    curl_multi_socket_action(session->multi, fd, events, &count);
+    /* After such a failure libcurl may have lost its timer, and nothing would ever end them. */
+    if (curl_multi_socket_action(session->multi, fd, events, &count) != CURLM_OK) kf_transfers_abort(session);
     for (CURLMsg *message; (message = curl_multi_info_read(session->multi, &count));)
         if (message->msg == CURLMSG_DONE) kf_transfer_ended(message->easy_handle, message->data.result);
 }

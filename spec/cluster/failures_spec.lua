@@ -36,6 +36,24 @@ cluster.describe("node", "on a real node", function()
     end)
   end)
 
+  it("so does a role of a group, while the others keep their own", function()
+    kf.run(options, function()
+      local worker =
+        { memory = { "48Mi", "256Mi" }, command = { "python3", "-c", "data = bytearray(b'x') * (100 << 20)" } }
+      local ps = { memory = "32Mi", command = "true" }
+      assert.equal(
+        2,
+        kf.tensorflow({ name = "hungry", image = cluster.PYTHON, workers = worker, ps = ps, clean_pods = "None" })
+          :wait().attempts
+      )
+      local jobs = client:list("jobs", { selector = "kflua/attempt=2" })
+      assert.same(
+        { "32Mi", "256Mi" },
+        tables.map(jobs, function(job) return job.spec.template.spec.containers[1].resources.limits.memory end)
+      )
+    end)
+  end)
+
   it("a quota of 2 pods carries an array of 8 to the end, and spends no retry", function()
     quota { pods = "2" }
     kf.run(options, function()

@@ -70,11 +70,17 @@ backends("node", "a run that is killed again and again", function(world)
       assert(not seen[unit .. " " .. attempt], ("seed %d: attempt %s of %s ran twice"):format(seed, attempt, unit))
       seen[unit .. " " .. attempt] = true
     end
-    for _, pod in ipairs(world.client:list("pods", { selector = "kflua/run=" .. id })) do
-      local is_kept = pod.metadata.deletionTimestamp
-        or pod.status.phase == (pod.metadata.labels["kflua/index"] and "Failed" or "Succeeded")
-      assert(is_kept, ("seed %d: the pod %s is left, %s"):format(seed, pod.metadata.name, pod.status.phase))
-    end
+    -- A pod's phase lags behind its container, by which the run goes.
+    require("spec.support.shell").eventually(
+      ("seed %d to leave only the pods that it should keep"):format(seed),
+      function()
+        for _, pod in ipairs(world.client:list("pods", { selector = "kflua/run=" .. id })) do
+          if pod.status.phase ~= (pod.metadata.labels["kflua/index"] and "Failed" or "Succeeded") then return false end
+        end
+        return true
+      end,
+      60
+    )
     assert.equal(4, #world.client:list("jobs", { selector = "kflua/run=" .. id }))
     box:ok { "delete", id }
     require("spec.support.shell").eventually("every object to go with the run", function()

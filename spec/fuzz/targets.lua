@@ -1,6 +1,6 @@
 --- What must hold of each parser, whatever it is given, and the inputs that the fuzzer starts from.
+local core = require "kflua.core" -- first, as it brings the searcher for the rest
 local History = require "kflua.run.history"
-local core = require "kflua.core"
 
 local watch_lines, decode_lean = ...
 local json, patch = core.json, core.patch

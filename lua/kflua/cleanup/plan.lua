@@ -34,7 +34,7 @@ local dig = tables.dig
 ---@field object table
 
 ---@param object table
----@return number
+---@return number?
 local function end_time(object)
   local latest = dig(object, "status", "completionTime") or ""
   for _, list in ipairs(latest == "" and { "conditions", "containerStatuses" } or {}) do
@@ -43,7 +43,8 @@ local function end_time(object)
       if time > latest then latest = time end
     end
   end
-  return core.time.parse(latest ~= "" and latest or object.metadata.creationTimestamp)
+  latest = latest ~= "" and latest or object.metadata.creationTimestamp
+  return latest and core.time.parse(latest)
 end
 
 ---@param object table
@@ -57,7 +58,8 @@ local function facts_of(object, now, scripts)
     facts.finished_at = facts.run.finished_at
   elseif kind then
     facts.status = kind.state(object)
-    facts.finished_at = (facts.status.state == "Succeeded" or facts.status.state == "Failed") and end_time(object)
+    facts.finished_at = (facts.status.state == "Succeeded" or facts.status.state == "Failed")
+        and (end_time(object) or now)
       or nil
   end
   return facts

@@ -63,6 +63,9 @@ local function execute(call, options, fn)
   local ok, result = run:execute(fn)
   call.display:close()
   if #shown > 0 then io.stdout:write(format.manifests(shown, "json")) end
+  -- A remote driver that has lost its server or its lease exits as if stopped, so that its Job tries again.
+  local is_cut_off = core.is_error(result, "Unavailable") or core.is_error(result, "LeaseLost")
+  if is_cut_off and result.detached and run:session().settings.driver_pod then result.interrupted = true end
   if run.record and options.resumable and not ok and not (core.is_error(result, "LeaseLost")) then
     local is_detached = core.is_error(result) and result.detached and run:backend().name == "cluster"
     local hint = "%scarry on with: kflua --resume=%s %s"

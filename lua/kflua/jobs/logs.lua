@@ -6,7 +6,16 @@ local tasks = require "kflua.task"
 
 local LOOK_SECONDS = 2
 
---- The one that was named, else the only one, else the newest that leads.
+---@param found kflua.FoundJob
+---@param pod table
+---@param instance? string
+---@return boolean
+local function is_wanted(found, pod, instance)
+  if instance then return pod.metadata.name == instance end
+  return not found.kind.is_lead or found.kind.is_lead(pod)
+end
+
+--- The one that was named, else the newest that leads, else the only one.
 ---@param found kflua.FoundJob
 ---@param pods table[]
 ---@param instance? string
@@ -14,8 +23,10 @@ local LOOK_SECONDS = 2
 local function choose(found, pods, instance)
   local chosen
   for _, pod in ipairs(pods) do
-    local fits = pod.metadata.name == instance or not instance and (not found.kind.is_lead or found.kind.is_lead(pod))
-    if fits and (not chosen or pod.metadata.creationTimestamp >= chosen.metadata.creationTimestamp) then
+    if
+      is_wanted(found, pod, instance)
+      and (not chosen or pod.metadata.creationTimestamp >= chosen.metadata.creationTimestamp)
+    then
       chosen = pod
     end
   end
@@ -45,15 +56,7 @@ end
 local function await_pod(client, found, instance)
   local function has_started()
     for event in client:watch("pods", found.pods) do
-      if
-        choose(
-          found,
-          { event.object },
-          instance or found.kind.is_lead and not found.kind.is_lead(event.object) and "" or nil
-        )
-      then
-        if reading.of(event.object).state ~= "Waiting" then return end
-      end
+      if is_wanted(found, event.object, instance) and reading.of(event.object).state ~= "Waiting" then return end
     end
   end
   local watcher = core.spawn("child", has_started)

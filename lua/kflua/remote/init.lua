@@ -99,7 +99,8 @@ end
 
 ---@param run kflua.Run
 ---@param bundle kflua.Bundle
----@return table shown
+---@return string id
+---@return string news
 local function schedule(run, bundle)
   local backend, settings = run:backend(), run:session().settings
   if settings.resume then
@@ -115,14 +116,14 @@ local function schedule(run, bundle)
   for _, map in ipairs(bundle:manifests(name, function(own) return { name = own, labels = labels } end)) do
     put(backend, map, owner)
   end
-  run.log:write("info", ("the CronJob %s starts a run of %s at %s"):format(name, run.options.script, settings.schedule))
-  return { id = name }
+  return name, ("the CronJob %s starts a run of %s at %s"):format(name, run.options.script, settings.schedule)
 end
 
 --- The header comes first, so that `get`, `logs -f` and `cancel` work before the driver has started.
 ---@param run kflua.Run
 ---@param bundle kflua.Bundle
----@return table shown
+---@return string id
+---@return string news
 local function launch(run, bundle)
   local backend, found = run:backend(), run:identify()
   local summary = found and header.summary(found, core.time.now())
@@ -152,8 +153,7 @@ local function launch(run, bundle)
     tasks.try(header.request, backend, run.id, { verb = "patch", patch_type = "merge", body = { data = data } })
     error(err, 0)
   end
-  run.log:write("info", ("run %s goes on in the cluster; follow it with: kflua logs -f %s"):format(run.id, run.id))
-  return { id = run.id }
+  return run.id, ("run %s goes on in the cluster; follow it with: kflua logs -f %s"):format(run.id, run.id)
 end
 
 ---@param run kflua.Run
@@ -177,8 +177,11 @@ local function submit(run, path)
       )
     end
   end
-  local shown = (settings.schedule and schedule or launch)(run, luggage.pack(run))
-  if not session.preview then require("kflua").show(shown, function() return shown.id .. "\n" end) end
+  local id, news = (settings.schedule and schedule or launch)(run, luggage.pack(run))
+  if not session.preview then
+    run.log:write("info", news)
+    require("kflua").show({ id = id }, function() return id .. "\n" end)
+  end
   exit(0)
 end
 

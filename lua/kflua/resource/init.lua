@@ -8,7 +8,7 @@ local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
 ---@class kflua.resource
-local resource = {}
+local resource = { describe = require "kflua.resource.describe" }
 
 local APPLIED = "kflua/applied"
 local CREATE_SECONDS, DELETE_SECONDS = 40 * 60, 5 * 60
@@ -239,32 +239,6 @@ function resource.update(manifest, given)
   if not ok and not core.is_error(err, "AlreadyExists") then error(err, 0) end
   resource.delete(wanted, id_of(wanted), { client = client })
   return resource.create(manifest, given)
-end
-
---- A plan as lines of text.
----@param plan kflua.ResourcePlan
----@return string
-function resource.describe(plan)
-  local verbs =
-    { create = "will be created", update = "will be updated", replace = "must be replaced", none = "is unchanged" }
-  local lines = { ("%s %s %s\n"):format(plan.kind, plan.id:gsub("^/", ""), verbs[plan.action]) }
-  local function show(mark, path, value)
-    local text = core.yaml.encode(value):gsub("\n$", "")
-    local is_block = type(value) == "table" and next(value) or text:find("\n")
-    lines[#lines + 1] = ("  %s %s:%s\n"):format(
-      mark,
-      path,
-      is_block and ("\n" .. text):gsub("\n", "\n  " .. mark .. "   ") or " " .. text
-    )
-  end
-  for _, change in ipairs(plan.changes) do
-    local path =
-      change.path:sub(2):gsub("/(%d+)%f[/\0]", "[%1]"):gsub("/%-$", "[]"):gsub("/", "."):gsub("~1", "/"):gsub("~0", "~")
-    if change.old ~= nil then show("-", path, change.old) end
-    if change.value ~= nil then show("+", path, change.value) end
-  end
-  lines[#lines + 1] = plan.reason and ("  because %s\n"):format(plan.reason:gsub("^.- is invalid: ", ""))
-  return table.concat(lines)
 end
 
 return resource

@@ -283,7 +283,7 @@ local function start(given)
     size = size,
     sample = function(step) return size > 0 and attempts.new(step, self:unit(step, 0), 1, options).manifests or {} end,
     sweep = function(step)
-      attempts.sweep(step, function(index) return self:identity(step, index) end)
+      require("kflua.attempt.tidy").sweep(step, function(index) return self:identity(step, index) end)
     end,
     run = function(step) return self:run(step) end,
     complete = function(step, result) self:complete(step, result) end,

@@ -361,7 +361,7 @@ function Step.start_single(run, spec, workload)
     return tables.append(spec.companions and spec.companions(step) or {}, attempt.manifests)
   end
   function spec.sweep(step)
-    attempts.sweep(step, function(index) return not index and step.identity or nil end)
+    require("kflua.attempt.tidy").sweep(step, function(index) return not index and step.identity or nil end)
   end
   function spec.run(step)
     for _, manifest in ipairs(spec.companions and spec.companions(step) or {}) do

@@ -155,16 +155,14 @@ end
 ---@param list any[]
 ---@return integer winner
 local function race(list)
-  local winner, first_error, left, changed = nil, nil, #list, core.signal()
-  local group = core.spawn("child", tasks.each, #list, #list, function(i)
+  local winner, first_error, group
+  group = core.spawn("child", tasks.each, #list, #list, function(i)
     local ok, err = tasks.try(list[i].wait, list[i])
-    winner, first_error, left = winner or ok and i or nil, first_error or not ok and err or nil, left - 1
-    changed:notify()
+    winner, first_error = winner or ok and i or nil, first_error or not ok and err or nil
+    if ok then group:cancel() end
   end)
-  while not winner and left > 0 do
-    changed:wait()
-  end
-  group:cancel()
+  group:join()
+  if not winner then tasks.unwrap(group:outcome()) end
   if not winner then error(first_error, 0) end
   return winner
 end

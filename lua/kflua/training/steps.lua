@@ -66,13 +66,32 @@ local TENSORFLOW =
 local function new_role(name, own)
   local function template(attempt, env)
     local options = options_of.merge(attempt.options, own)
-    if type(own.memory) == "table" then options.memory = own.memory[math.min(attempt.number, #own.memory)] end
+    local ladder, left = own.ladder, attempt.options.memory
+    if ladder and type(left) == "table" then options.memory = ladder[math.min(ladder.height - #left + 1, #ladder)] end
     local made = pod.template(attempt, { options = options, env = env })
     made.metadata = core.patch.merge(made.metadata or {}, { labels = own.labels, annotations = own.annotations })
     if options.rdma then extras.add_rdma(made.spec.containers[1]) end
     return made
   end
   return { name = name, count = own.count or 1, template = template, own = own }
+end
+
+--- The rule for running out of memory sees the step's list alone. So the longest list becomes the step's, and each
+--- role climbs its own in step with that.
+---@param options table
+---@param roles table[]
+local function align_memory(options, roles)
+  local longest = {}
+  for _, role in ipairs(roles) do
+    local memory = role.own.memory or options.memory
+    role.own.ladder = type(memory) == "table" and tables.append({}, memory) or { memory }
+    if #role.own.ladder > #longest then longest = tables.append({}, role.own.ladder) end
+  end
+  for _, role in ipairs(roles) do
+    role.own.ladder.height = #longest
+    if #longest < 2 then role.own.ladder = nil end
+  end
+  if #longest > 1 then options.memory = longest end
 end
 
 ---@param group kflua.Group
@@ -182,6 +201,7 @@ function steps.tensorflow(given)
   end
   local deciding = tables.named(roles, "chief") or tables.named(roles, "worker") or {}
   if not deciding.name then core.misuse("kf.tensorflow needs a chief or a worker") end
+  align_memory(options, roles)
   return start(run, "tensorflow", options, { kind = "TFJob", roles = roles, deciding = deciding.name })
 end
 

@@ -1,0 +1,130 @@
+--- What becomes of an attempt's objects once it has ended.
+local core = require "kflua.core"
+local naming = require "kflua.run.naming"
+local objects = require "kflua.run.objects"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local tidy = {}
+
+--- Deletes an ended attempt's object, or gives it its TTL, or leaves it. Its result is in the record by now.
+---@param step kflua.Step
+---@param place { resource: kflua.Resource, namespace: string, name: string }
+---@param state { running: boolean, succeeded: boolean, is_item: boolean, must_stop?: boolean }
+local function dispose(step, place, state)
+  local run, options, kind = step.run, step.options, place.resource.kind
+  local policy = options.clean_pods
+  local goes = policy == "All"
+    or (state.running or kind == "Service") and (state.must_stop or policy ~= "None")
+    or state.is_item and state.succeeded and not policy
+  if goes then
+    -- A pod's phase lags behind its containers, and until it has caught up a delete would wait out the grace period.
+    local grace = kind == "Pod" and not state.running and 0 or nil
+    objects.delete(function(request) return run:request(request) end, place, grace)
+  elseif options.ttl and (kind == "Job" or place.resource.group == "kubeflow.org") then
+    local ttl = { ttlSecondsAfterFinished = math.ceil(options.ttl) }
+    local body = { spec = kind == "Job" and ttl or { runPolicy = ttl } }
+    local ok, err = tasks.try(
+      run.request,
+      run,
+      tables.merge(place, { verb = "patch", patch_type = "merge", body = body, own = true })
+    )
+    if not ok and not core.is_error(err, "NotFound") then error(err, 0) end
+  end
+end
+
+--- Whether an object of the attempt may still have a container running: a sidecar, say, or a parameter server.
+---@param view kflua.View
+---@param object? table
+---@return boolean
+local function is_running(view, object)
+  if not object then return true end
+  local found = false
+  for _, seen in ipairs(view.pods) do
+    local pod = seen.pod
+    if
+      pod.metadata.uid == object.metadata.uid
+      or tables.dig(pod.metadata, "ownerReferences", 1, "uid") == object.metadata.uid
+    then
+      found = true
+      local statuses = tables.dig(pod, "status", "containerStatuses")
+      if not statuses and pod.status.phase ~= "Succeeded" and pod.status.phase ~= "Failed" then return true end
+      for _, container in ipairs(pod.status.phase ~= "Failed" and statuses or {}) do
+        if not tables.dig(container, "state", "terminated") then return true end
+      end
+    end
+  end
+  return not found
+end
+
+local ENDED_BY_US = tables.set "Timeout StartTimeout ImagePull ConfigError Preempted"
+
+---@param result kflua.Result
+---@return boolean
+local function was_cut_short(result) return result.state == "Cancelled" or ENDED_BY_US[result.reason] == true end
+
+--- What to do about an attempt's objects once its result is recorded. It holds no more than that needs.
+---@param attempt kflua.Attempt
+---@param view kflua.View
+---@param result kflua.Result
+---@param is_retried boolean
+---@return fun()
+function tidy.after(attempt, view, result, is_retried)
+  local step, places, states = attempt.step, attempt.places, {}
+  local is_cut_short = was_cut_short(result)
+  for i in ipairs(places) do
+    -- What becomes of a submitted object's pods is for its own controller to say.
+    local running = is_cut_short or not attempt.workload.pod_selector and is_running(view, view.objects[i])
+    states[i] = {
+      running = running,
+      succeeded = result.state == "Succeeded",
+      is_item = attempt.index ~= nil,
+      must_stop = is_cut_short or is_retried,
+    }
+  end
+  local index = attempt.index
+  return function()
+    for i, place in ipairs(places) do
+      local ok, err = tasks.try(dispose, step, place, states[i])
+      if not ok then
+        step.problems[#step.problems + 1] =
+          { index = index, message = tostring(err):gsub(place.name:gsub("%p", "%%%0"), "…") }
+      end
+    end
+    step.run.freed:notify()
+  end
+end
+
+--- Deals with what earlier drivers left of a step, but for the attempts that it will carry on with.
+---@param step kflua.Step
+---@param identity_of fun(index?: integer): string? Nil for an item that is no more.
+function tidy.sweep(step, identity_of)
+  local run, label = step.run, naming.label(step.name)
+  local leftovers, units = run.leftovers[label] or {}, run.record.history.steps[step.name].units
+  run.leftovers[label] = nil
+  tasks.each(#leftovers, 16, function(i)
+    local leftover = leftovers[i]
+    local index, number =
+      math.tointeger(tonumber(leftover.labels["kflua/index"])),
+      math.tointeger(tonumber(leftover.labels["kflua/attempt"])) or 0
+    local identity, unit = identity_of(index), units[index or 0]
+    if not identity or leftover.labels["kflua/key"] ~= naming.attempt(run.id, step.name, identity, index, number) then
+      objects.delete(function(request) return run:request(request) end, leftover)
+    elseif unit and number <= unit.number then
+      local is_adopted = number == unit.number and tables.dig(unit.result, "state") == "Succeeded"
+      -- A Job lags behind its pod, so one whose success is recorded is not taken for running.
+      local running = leftover.running
+        and not (is_adopted and leftover.resource.kind == "Job" and not leftover.labels["kflua/role"])
+      for _, entry in ipairs(unit.entries) do
+        running = running or entry.number == number and was_cut_short(entry.result)
+      end
+      dispose(
+        step,
+        leftover,
+        { running = running, succeeded = is_adopted, is_item = index ~= nil, must_stop = not is_adopted }
+      )
+    end
+  end)
+end
+
+return tidy

@@ -1,0 +1,73 @@
+--- The workloads of allocations.c. Each gives the function in which an allocation is to fail.
+local workloads = {}
+
+function workloads.open()
+  return function() require "kflua.core" end
+end
+
+function workloads.codecs()
+  local core = require "kflua.core"
+  local long = ("é\n"):rep(600)
+  return function()
+    local value = core.yaml.decode("a: &a { b: [1, 2.5, yes, ~] }\nc: { <<: *a, d: !!binary aGk= }\n")
+    value.long = long
+    assert(core.equal(value, core.json.decode(core.json.encode(value, { sorted = true }))))
+    assert(core.equal(value, core.yaml.decode(core.yaml.encode(value))))
+    assert(core.regex("(\\w)=(\\d)"):find_all("a=1") and core.find_metrics("a=1") and core.split_lines("a\nb"))
+    assert(core.base64_decode(core.base64_encode(core.sha256(core.printable("\27[1m")))))
+  end
+end
+
+function workloads.patches()
+  local core = require "kflua.core"
+  local a, b = core.json.decode '{"a":[1,2,{"b":3}],"c":1}', core.json.decode '{"a":[1,{"b":4}],"d":{"e":[]}}'
+  return function() assert(core.equal(core.patch.apply(a, core.patch.diff(a, b)), b) and core.patch.merge(a, b)) end
+end
+
+function workloads.samplers()
+  local core = require "kflua.core"
+  local space, points, losses = { { min = 0, max = 1 } }, { 0.1, 0.4, 0.7, 0.9 }, { 3, 1, 2, false }
+  return function()
+    for _, name in ipairs { "tpe", "bayesianoptimization", "cmaes" } do
+      assert(core.suggest(name, space, points, losses, { startup = 2 }))
+    end
+  end
+end
+
+function workloads.tasks()
+  local kf = require "kflua"
+  local any, all, timeout, defer, sleep = kf.any, kf.all, kf.timeout, kf.defer, kf.sleep
+  local function slow()
+    defer(function() sleep(0) end)
+    sleep(0.05)
+  end
+  return function()
+    timeout(1, function()
+      all {
+        function()
+          any { slow, function() sleep(0.001) end }
+        end,
+      }
+    end)
+  end
+end
+
+function workloads.http()
+  local core = require "kflua.core"
+  local function serve(listener)
+    local reply = 'HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\n{"a":1}\n'
+    local socket = listener:accept()
+    local ok, err = pcall(function() return socket:read() and socket:write(reply) end)
+    socket:close()
+    assert(ok, err)
+  end
+  return function()
+    local listener, port = core.listen("127.0.0.1", 0)
+    core.spawn("daemon", pcall, serve, listener)
+    local session <close> = core.http_session { proxy = "" }
+    local transfer <close> = session:start("POST", "http://127.0.0.1:" .. port, { "A: b" }, "body", 0.5, true)
+    assert(transfer:status() == 200 and transfer:read_json().a == 1)
+  end
+end
+
+return workloads[...]()
