@@ -206,6 +206,18 @@ function Local:write(request)
   return object
 end
 
+---@private
+---@param metadata table Of the owner.
+function Local:remove_owned(metadata)
+  for _, plural in ipairs(SERVED) do
+    for owned in self.store:each(plural, metadata.namespace, metadata.uid) do
+      for _, owner in ipairs(owned.metadata.ownerReferences or {}) do
+        if owner.uid == metadata.uid then self:remove(plural, owned, {}) end
+      end
+    end
+  end
+end
+
 --- A running pod is only marked; whoever runs it stops it, and then takes it away.
 ---@package
 ---@param plural string
@@ -214,6 +226,10 @@ end
 ---@return table?
 function Local:remove(plural, object, options)
   local metadata, change = object.metadata, nil
+  local cascades = options.propagationPolicy ~= "Orphan"
+  -- No collector would finish what a kill has cut short, so an owner that can make nothing more goes last.
+  local goes_last = plural == "jobs" and Node.has_ended(object)
+  if cascades and goes_last then self:remove_owned(metadata) end
   local removed = self.store:edit(plural, object, function(current)
     change = plural == "pods" and not Node.has_ended(current) and "TERMINATING" or "DELETED"
     if change == "TERMINATING" then
@@ -232,13 +248,7 @@ function Local:remove(plural, object, options)
   end
   local run_id = tables.dig(metadata, "labels", "kflua/record") == "header" and metadata.labels["kflua/run"]
   if run_id then core.fs.remove(self:workspace(run_id).path) end
-  for _, owned_plural in ipairs(options.propagationPolicy ~= "Orphan" and SERVED or {}) do
-    for owned in self.store:each(owned_plural, metadata.namespace, metadata.uid) do
-      for _, owner in ipairs(owned.metadata.ownerReferences or {}) do
-        if owner.uid == metadata.uid then self:remove(owned_plural, owned, {}) end
-      end
-    end
-  end
+  if cascades and not goes_last then self:remove_owned(metadata) end
   return removed
 end
 
