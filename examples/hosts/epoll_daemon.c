@@ -3,7 +3,7 @@
  * It prints each event after its pipeline's number. SIGINT cancels the runs, and SIGTERM detaches from them.
  * Scripts get two host functions: number(), which answers at once, and alarm(milliseconds), which stands for
  * any request that takes time. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT */
 #include <err.h>
 #include <kflua.h>
 #include <lauxlib.h>
