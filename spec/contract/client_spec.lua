@@ -145,13 +145,17 @@ backends("api", "the client", function(world)
   end)
 
   it("answers a watch from too long ago with Expired", function()
-    local backend, pods = client.backend, require("kflua.kube.resources").known.configmaps
+    -- A young server still has all the history of a built-in kind. A new kind's begins with its CRD.
+    if world.name == "cluster" then require("spec.support.cluster").define("example.org", "Relic") end
+    local backend = client.backend
+    local resource =
+      require("kflua.kube.resources").by_name(backend, world.name == "local" and "configmaps" or "relics")
     for i = 1, world.name == "local" and 20 or 0 do
       client:apply(config_map("large", { a = core.random_hex(1):rep(450000) .. i }))
     end
     expect.raises("Expired", "too old", function()
       local stream <close> =
-        backend:watch { resource = pods, namespace = client.namespace, query = { resourceVersion = "1" } }
+        backend:watch { resource = resource, namespace = client.namespace, query = { resourceVersion = "1" } }
       stream:next()
     end)
   end)

@@ -100,6 +100,8 @@ static void signals(void) {
 }
 
 static void decimal_comma(void) {
+    setenv("LOCPATH", ".",
+           1); /* only now: set from the start, it makes glibc leak in a library's constructor */
     assert(setlocale(LC_ALL, "de_DE") && *localeconv()->decimal_point == ',');
     run_pipeline(NULL);
 }

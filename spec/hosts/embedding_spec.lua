@@ -40,7 +40,7 @@ describe("a C host", function()
       if case == "locale" then
         expect.exit(box:spawn({ "localedef", "-i", "de_DE", "-f", "ISO-8859-1", "./de_DE" }):wait(), 0)
       end
-      local result = box:spawn({ embedding, case, env = { LOCPATH = box.path } }):wait()
+      local result = box:spawn({ embedding, case }):wait()
       expect.contains(expect.exit(result, 0).stdout, "it holds")
     end)
   end
