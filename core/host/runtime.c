@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { HEADROOM = 2 << 20 };
 enum { STEP_SECONDS = 0, FREE_SECONDS = 2 }; /* how long to wait for a run to end */
 
 struct kflua {
@@ -25,12 +26,16 @@ struct kflua {
     double patience;
 };
 
-/* The limit holds while a run is under way, so that the runtime can always be set up and asked. */
+/* The limit holds while a run is under way, so that the runtime can always be set up and asked. Passing it
+ * ends the run in good order, which takes memory too; only beyond that headroom is a request refused. */
 static void *allocate(void *self, void *block, size_t old_size, size_t size) {
     kflua *k = self;
     if (!block) old_size = 0;
-    bool is_limited = k->memory_limit && k->status == KFLUA_PENDING;
-    if (is_limited && size > old_size && k->used + (size - old_size) > k->memory_limit) return NULL;
+    size_t wanted = k->used + size - old_size;
+    if (k->memory_limit && k->status == KFLUA_PENDING && size > old_size && wanted > k->memory_limit) {
+        kf_loop_interrupt(k->loop, KF_CHECK_MEMORY);
+        if (wanted > k->memory_limit + HEADROOM) return NULL;
+    }
     block = kf_heap_resize(&k->heap, block, old_size, size);
     if (block || size == 0) k->used += size - old_size;
     return block;
@@ -114,14 +119,14 @@ static int emit(lua_State *L) {
 
 static int begin(lua_State *L) {
     kflua *k = runtime_of(L);
-    kf_loop_limit(k->loop, 0);
+    kf_loop_limit(k->loop, 0, 0);
     kf_loop_step(L); /* spends an interrupt that came after the last run had ended */
     push_host_function(L, "start");
     for (int i = 0; i < 3; i++) lua_pushstring(L, k->arguments[i]);
     lua_pushcfunction(L, emit);
     lua_call(L, 4, 2);
     k->memory_limit = (size_t)lua_tointeger(L, -2);
-    kf_loop_limit(k->loop, lua_tointeger(L, -1));
+    kf_loop_limit(k->loop, lua_tointeger(L, -1), k->memory_limit);
     return 0;
 }
 

@@ -91,7 +91,13 @@ void kf_check_cancelled(lua_State *L) { check_cancelled(L, kf_loop_of(L)->curren
 static void deliver_interrupt(lua_State *L, kf_loop *loop) {
     if (atomic_load(&loop->interrupt) == KF_NO_INTERRUPT) return;
     kf_interrupt how = atomic_exchange(&loop->interrupt, KF_NO_INTERRUPT);
-    if (how == KF_OVER_LIMIT) {
+    if (how == KF_CHECK_MEMORY) {
+        size_t limit = loop->memory_limit;
+        if (!limit || lua_gc(L, LUA_GCCOLLECT) < 0 || (size_t)lua_gc(L, LUA_GCCOUNT) * 1024 + 1024 <= limit)
+            return;
+        loop->memory_limit = 0;
+        kf_push_error(L, "Limit", "the script has passed its memory limit");
+    } else if (how == KF_OVER_LIMIT) {
         kf_push_error(L, "Limit", "the script has passed its instruction limit");
     } else {
         kf_push_error(L, "Cancelled", "interrupted");
@@ -121,10 +127,17 @@ static void interrupt_hook(lua_State *L, lua_Debug *frame) {
     if (task->role == KF_SHIELD && task->parent->cancelled) kf_check_grace(L, task);
 }
 
-void kf_loop_limit(kf_loop *loop, long long instructions) { loop->instructions_left = instructions; }
+void kf_loop_limit(kf_loop *loop, long long instructions, size_t memory) {
+    loop->instructions_left = instructions, loop->memory_limit = memory;
+}
 
 void kf_loop_interrupt(kf_loop *loop, kf_interrupt how) {
-    atomic_store(&loop->interrupt, how);
+    if (how != KF_CHECK_MEMORY) {
+        atomic_store(&loop->interrupt, how);
+    } else if (!loop->memory_limit ||
+               !atomic_compare_exchange_strong(&loop->interrupt, &(int){KF_NO_INTERRUPT}, how)) {
+        return;
+    }
     pthread_mutex_lock(&loop->lock);
     if (loop->running) lua_sethook(loop->running, interrupt_hook, LUA_MASKCOUNT, INSTRUCTIONS_PER_CHECK);
     pthread_mutex_unlock(&loop->lock);

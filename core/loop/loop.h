@@ -84,13 +84,20 @@ void kf_loop_step(lua_State *L);
 /* Milliseconds until kf_loop_step is due whatever the descriptors do, or -1. */
 int kf_loop_timeout(kf_loop *loop);
 
-typedef enum kf_interrupt { KF_NO_INTERRUPT, KF_CANCEL, KF_DETACH, KF_OVER_LIMIT } kf_interrupt;
+typedef enum kf_interrupt {
+    KF_NO_INTERRUPT,
+    KF_CANCEL,
+    KF_DETACH,
+    KF_OVER_LIMIT,
+    KF_CHECK_MEMORY
+} kf_interrupt;
 
 /* Cancels every task but the daemons, even one that is busy computing. It is safe from any thread. */
 void kf_loop_interrupt(kf_loop *loop, kf_interrupt how);
 
-/* Cancels every task once the user's Lua has run this many more instructions. 0 lifts the limit. */
-void kf_loop_limit(kf_loop *loop, long long instructions);
+/* Cancels every task once the user's Lua has run this many more instructions, or once KF_CHECK_MEMORY finds
+ * this much of the heap alive. 0 lifts a limit. */
+void kf_loop_limit(kf_loop *loop, long long instructions, size_t memory);
 
 /* Names the coroutine that an interrupt must stop, and returns the one before. */
 lua_State *kf_loop_set_running(kf_loop *loop, lua_State *thread);

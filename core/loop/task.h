@@ -47,6 +47,7 @@ struct kf_loop {
     kf_task *root, *current;
     bool open, polling;
     long long instructions_left; /* 0 for no limit */
+    size_t memory_limit;         /* likewise */
     atomic_int interrupt;
     pthread_mutex_t lock; /* guards `running`, which other threads read */
     lua_State *running;

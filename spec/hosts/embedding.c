@@ -147,6 +147,8 @@ static void limits(void) {
     assert(kflua_set(k, "memory-limit", "8Mi") == KFLUA_OK);
     assert(kflua_set(k, "instruction-limit", "1e7") == KFLUA_OK);
     expect(k, "local t = {} while true do t[#t + 1] = ('x'):rep(1000) .. #t end", KFLUA_FAILED, "memory");
+    expect(k, "return ('x'):rep(1 << 30)", KFLUA_FAILED, "memory");
+    expect(k, "for i = 1, 1e5 do local _ = ('x'):rep(1000) end", KFLUA_OK, "");
     expect(k, "while true do end", KFLUA_FAILED, "instruction");
     expect(k, PIPELINE, KFLUA_OK, "");
     assert(kflua_set(k, "sandbox", "true") == KFLUA_OK);
@@ -158,7 +160,7 @@ static void limits(void) {
         char limit[16];
         snprintf(limit, sizeof limit, "%dKi", kibibytes);
         assert(kflua_set(k = new_runtime(), "memory-limit", limit) == KFLUA_OK);
-        assert(kflua_run_string(k, PIPELINE, "case") != KFLUA_PENDING);
+        assert(kflua_run_string(k, PIPELINE, "case") == KFLUA_OK || strstr(kflua_error(k), "memory limit"));
         kflua_free(k);
     }
 }
