@@ -47,3 +47,6 @@ outputs = {
     "weights": [each.flatten().tolist() for each in weights],
 }
 Path(os.environ["KFLUA_OUTPUT"]).write_text(json.dumps(outputs))
+dist.barrier()
+sys.stdout.flush()
+os._exit(0)  # gloo's threads can abort the interpreter's own shutdown, as they do in PyTorch 1.13
