@@ -8,7 +8,11 @@
 
 #define KF_SESSION_TYPE "kflua.http.session"
 
+enum { KF_SPARE_HANDLES = 16 };
+
 typedef struct kf_session {
+    CURL *spares[KF_SPARE_HANDLES];
+    int spare_count;
     CURLM *multi;
     CURL *model; /* each transfer starts as a copy of it */
     uv_timer_t *timer;

@@ -70,6 +70,7 @@ static int session_close(lua_State *L) {
     kf_session *session = luaL_checkudata(L, 1, KF_SESSION_TYPE);
     if (!session->curl_started) return 0;
     kf_transfers_abort(session);
+    while (session->spare_count > 0) curl_easy_cleanup(session->spares[--session->spare_count]);
     curl_multi_cleanup(session->multi);
     curl_easy_cleanup(session->model);
     while (!kf_link_empty(&session->sockets))
@@ -101,7 +102,14 @@ static bool is_set(lua_State *L, const char *field) {
     return set;
 }
 
+/* No child process is to inherit a connection. */
+static curl_socket_t open_socket(void *unused, curlsocktype purpose, struct curl_sockaddr *address) {
+    (void)unused, (void)purpose;
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
 static void configure(lua_State *L, CURL *easy) {
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);

@@ -29,6 +29,7 @@ typedef struct transfer {
     long status;
     CURLcode code;
     int sends;
+    bool is_plain; /* it has set no option that the next transfer would not, so its handle can serve again */
     bool is_stream, repeatable, paused, too_large;
     char problem[CURL_ERROR_SIZE];
 } transfer;
@@ -67,6 +68,11 @@ static void end(transfer *t, CURLcode code) {
     if (t->session) {
         curl_multi_remove_handle(t->session->multi, t->easy);
         kf_link_remove(&t->link);
+        if (code == CURLE_OK && t->is_plain && t->session->spare_count < KF_SPARE_HANDLES) {
+            curl_easy_setopt(t->easy, CURLOPT_ERRORBUFFER, NULL);
+            t->session->spares[t->session->spare_count++] = t->easy;
+            t->easy = NULL;
+        }
         t->session = NULL, t->code = code;
     }
     curl_easy_cleanup(t->easy);
@@ -120,6 +126,10 @@ static void set_request(lua_State *L, transfer *t) {
         add_line(L, &t->request_headers);
         curl_easy_setopt(t->easy, CURLOPT_POSTFIELDS, body);
         curl_easy_setopt(t->easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
+    } else {
+        curl_easy_setopt(t->easy, CURLOPT_POSTFIELDS, NULL);
+        curl_easy_setopt(t->easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)-1);
+        curl_easy_setopt(t->easy, CURLOPT_HTTPGET, 1L);
     }
     lua_getiuservalue(L, SESSION, 1);
     if (lua_getfield(L, -1, "connect_to") == LUA_TSTRING) add_line(L, &t->connect_to);
@@ -129,6 +139,7 @@ static void set_request(lua_State *L, transfer *t) {
         luaL_error(L, "not enough memory");
     if (strcmp(method, "HEAD") == 0) curl_easy_setopt(t->easy, CURLOPT_NOBODY, 1L);
     if (t->is_stream) curl_easy_setopt(t->easy, CURLOPT_ACCEPT_ENCODING, NULL);
+    t->is_plain = !t->is_stream && strcmp(method, "HEAD") != 0;
     curl_easy_setopt(t->easy, CURLOPT_HTTPHEADER, t->request_headers);
     curl_easy_setopt(t->easy, CURLOPT_CONNECT_TO, t->connect_to);
     curl_easy_setopt(t->easy, CURLOPT_TIMEOUT_MS, (long)fmin(ceil(luaL_optnumber(L, SECONDS, 0) * 1e3), 2e9));
@@ -143,7 +154,9 @@ int kf_transfer_start(lua_State *L) {
     transfer *t = kf_new_object(L, sizeof *t, 2, TRANSFER_TYPE);
     kf_signal_init(&t->changed);
     t->is_stream = lua_toboolean(L, IS_STREAM);
-    if (!(t->easy = curl_easy_duphandle(session->model))) return luaL_error(L, "not enough memory");
+    t->easy =
+        session->spare_count ? session->spares[--session->spare_count] : curl_easy_duphandle(session->model);
+    if (!t->easy) return luaL_error(L, "not enough memory");
     set_request(L, t);
     lua_settop(L, IS_STREAM + 1);
     lua_pushvalue(L, SESSION);

@@ -1,6 +1,7 @@
 /* Files and folders. Looking at what is not there gives nil; any other failure raises. */
 #include "data/class.h"
 #include "data/error.h"
+#include "local/linux.h"
 #include "local/local.h"
 #include "loop/descriptor.h"
 
@@ -105,8 +106,12 @@ static int fs_sync(lua_State *L) {
     return fd < 0 || fsync(fd) != 0 ? kf_raise_errno(L, "write", path) : 0;
 }
 
+/* fs.rename(from, to, [is_fleeting]). Renaming over a file makes ext4 write the new one out at once, which is
+ * wasted on one that will soon be gone. Swapping the two does not. */
 static int fs_rename(lua_State *L) {
     const char *from = check_path(L, 1), *to = check_path(L, 2);
+    if (lua_toboolean(L, 3) && kf_swap_files(from, to))
+        return unlink(from) != 0 ? kf_raise_errno(L, "remove", from) : 0;
     return rename(from, to) != 0 ? kf_raise_errno(L, "write", to) : 0;
 }
 

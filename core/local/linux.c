@@ -20,6 +20,10 @@ void kf_adopt_orphans(void) { prctl(PR_SET_CHILD_SUBREAPER, 1); }
 
 void kf_die_with_parent(void) { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 
+bool kf_swap_files(const char *a, const char *b) {
+    return renameat2(AT_FDCWD, a, AT_FDCWD, b, RENAME_EXCHANGE) == 0;
+}
+
 void kf_close_from(int first) { closefrom(first); }
 
 static bool read_small(const char *path, char *text, size_t size) {

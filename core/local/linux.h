@@ -11,6 +11,7 @@ void kf_adopt_orphans(void);
 
 void kf_die_with_parent(void);
 void kf_kill_children(void);
+bool kf_swap_files(const char *a, const char *b);
 void kf_close_from(int first);
 
 /* When a live process started, in ticks since boot, which tells it from a later one with its pid. Else 0. */

@@ -91,6 +91,7 @@ local function session() return require("kflua.session").current() end
 ---@param options? { kubeconfig?: string, context?: string, namespace?: string }
 ---@return kflua.Client
 function kf.client(options)
+  if options == nil then return session():client() end
   local check = require "kflua.base.check"
   return session():client(
     check.options("kf.client", options, { kubeconfig = check.text, context = check.text, namespace = check.text })

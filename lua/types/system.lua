@@ -71,7 +71,7 @@
 ---@field write fun(path: string, text: string, mode?: integer, durable?: boolean)
 ---@field append fun(path: string, text: string)
 ---@field sync fun(folder: string)
----@field rename fun(from: string, to: string)
+---@field rename fun(from: string, to: string, is_fleeting?: boolean)
 ---@field remove fun(path: string)
 ---@field make_folder fun(path: string, mode?: integer)
 ---@field list fun(folder: string): string[]?

@@ -110,6 +110,11 @@ cluster.describe("own", "the client", function()
     expect.lacks(elsewhere.requests[1].head .. result.stderr, "hunter2")
   end)
 
+  it("hands no connection down to a child process", function()
+    box = cluster.sandbox(admin):script 'kf.client():list("cm") os.execute("ls -l /proc/self/fd/")'
+    expect.lacks(box:ok({ "p.lua" }).stdout, "socket:")
+  end)
+
   it("shows a server's warning once", function()
     box = cluster
       .sandbox(admin)

@@ -153,8 +153,10 @@ function Loop:turn(key)
   self.unseen[key] = nil
   if not object then return false end
 
+  local is_first = not self.told[key]
   self.told[key] = self.told[key] or {}
   local writer, outcome = Writer.new(self.host.backend, object, self.told[key], self.host.guard), {}
+  writer.is_inherited = is_first and object.status ~= nil
   local ok, err = tasks.try(self.reconcile, self, object, writer, outcome)
   if writer.writes[1] and self.cache.objects[key] then
     self.unseen[key] = { writes = writer.writes, deadline = core.now() + CATCH_UP_SECONDS }

@@ -7,11 +7,12 @@ local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
 ---@class kflua.Write
----@field object table As the server gave it back, or as it was before a delete.
+---@field object table Its kind, place, uid and version.
 ---@field is_delete? boolean
 
 ---@class kflua.Writer
 ---@field writes kflua.Write[]
+---@field is_inherited? boolean This is the first pass over an object that has had a status from an earlier controller.
 ---@field private backend kflua.Backend
 ---@field private object table
 ---@field private told table<string, true> The events that the object has had.
@@ -42,18 +43,23 @@ function Writer:send(target, request)
   request.name = request.verb ~= "create" and target.metadata.name or nil
   local reply, is_delete = self.backend:request(request), request.verb == "delete"
   if target.kind ~= "Event" then
-    table.insert(self.writes, { object = is_delete and target or reply, is_delete = is_delete })
+    local known = (is_delete and target or reply).metadata
+    local metadata =
+      { namespace = known.namespace, name = known.name, uid = known.uid, resourceVersion = known.resourceVersion }
+    table.insert(self.writes, { object = { kind = target.kind, metadata = metadata }, is_delete = is_delete })
   end
   return reply
 end
 
 --- An event is named by what it says, so neither a later pass nor a later controller repeats it.
 ---@param event { type?: string, reason: string, message: string }
-function Writer:tell(event)
+---@param is_old? boolean An earlier controller will have sent it.
+function Writer:tell(event, is_old)
   local object, now = self.object, core.time.format()
   local metadata, digest = object.metadata, tables.digest { object.metadata.uid, event.reason, event.message }
   if self.told[digest] then return end
   self.told[digest] = true
+  if is_old then return end
   local body = {
     apiVersion = "v1",
     kind = "Event",
@@ -121,8 +127,11 @@ end
 ---@param plan kflua.Plan
 function Writer:act(plan)
   local object = self.object
+  -- An object that was already as it should be, when this controller first saw it, has nothing new to say.
+  local is_settled = self.is_inherited
+    and not (self.writes[1] or tables.dig(plan.create, 1) or tables.dig(plan.delete, 1))
   for _, event in ipairs(plan.events or {}) do
-    self:tell(event)
+    self:tell(event, is_settled)
   end
   for _, target in ipairs(plan.delete or {}) do
     local body = { propagationPolicy = "Background", preconditions = { uid = target.metadata.uid } }

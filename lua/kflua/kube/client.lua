@@ -70,6 +70,8 @@ local is_typed = check.rule(
   end
 )
 
+local is_kind = check.either(is_typed, check.text)
+
 ---@param backend kflua.Backend
 ---@param namespace? string
 ---@return kflua.Client
@@ -91,7 +93,7 @@ end
 local function prepare(self, method, kind, given, schema)
   local call = "client:" .. method
   if getmetatable(self) ~= Client then core.misuse(("call it with a colon: %s(...)"):format(call)) end
-  check.argument(call, kind, check.either(is_typed, check.text))
+  check.argument(call, kind, is_kind)
   local options = check.options(call, given, schema)
   local resource = type(kind) == "table" and resources.by_type(self.backend, kind.apiVersion, kind.kind)
     or resources.by_name(self.backend, kind)

@@ -6,6 +6,7 @@ local resources = {}
 
 ---@type kflua.Resource[]
 local BUILT_IN = {}
+local BY_KIND = {}
 
 --- The built-in resources by their plurals.
 ---@type table<string, kflua.Resource>
@@ -30,7 +31,7 @@ do
   local short_names = { short ~= "" and short or nil }
   resources.known[plural] =
     { group = group, version = version, kind = kind, plural = plural, short_names = short_names, namespaced = true }
-  BUILT_IN[#BUILT_IN + 1] = resources.known[plural]
+  BUILT_IN[#BUILT_IN + 1], BY_KIND[kind] = resources.known[plural], resources.known[plural]
 end
 
 ---@param resource kflua.Resource
@@ -93,6 +94,8 @@ end
 ---@param kind string
 ---@return kflua.Resource
 function resources.by_type(backend, api_version, kind)
+  local known = BY_KIND[kind]
+  if known and resources.api_version(known) == api_version then return known end
   return search(
     backend,
     function(resource) return resource.kind == kind and resources.api_version(resource) == api_version end

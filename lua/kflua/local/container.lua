@@ -8,17 +8,6 @@ local container = {}
 
 local MAX_MESSAGE = 4096
 
---- Beside this code in a build tree, beside the module in a rock, and in libexec once installed.
----@return string
-function container.find_supervisor()
-  local folder = files.folder_of(core.system.own_file() or ".")
-  for _, place in ipairs { "", "/../lib/lua/5.4", "/../libexec/kflua", "/../../libexec/kflua", "/../../../libexec/kflua" } do
-    local path = folder .. place .. "/kflua-supervisor"
-    if core.fs.stat(path) then return path end
-  end
-  return core.libexec .. "/kflua-supervisor"
-end
-
 --- Kubernetes' expansion: $(NAME) if it is defined, and $$ for $.
 ---@param text string
 ---@param variables table<string, string>
@@ -103,7 +92,8 @@ local function working_folder(store, pod, spec, folder)
       core.fs.make_folder(scratch .. "/" .. place)
     end
   end
-  core.fs.make_folder(is_scratch and scratch or folder)
+  core.fs.make_folder(folder)
+  if is_scratch then core.fs.make_folder(scratch) end
   return is_scratch and scratch or spec.workingDir
 end
 
@@ -111,21 +101,21 @@ end
 ---@param node kflua.Node
 ---@param pod table
 ---@param spec table
----@return kflua.core.Process
----@return kflua.core.Socket
+---@return kflua.Supervisor
 function container.start(node, pod, spec)
   local folder = node:folder_of(pod)
   local variables, work = variables_of(pod, spec, folder), working_folder(node.store, pod, spec, folder)
-  local command =
-    { node.supervisor, ("%s/%s.status"):format(folder, spec.name), ("%s/%s.log"):format(folder, spec.name), work }
-  for _, argument in ipairs(tables.append(tables.append({}, spec.command), spec.args)) do
-    command[#command + 1] = expand(argument, variables)
+  local arguments = tables.append(tables.append({}, spec.command), spec.args)
+  local strings =
+    { ("%s/%s.status"):format(folder, spec.name), ("%s/%s.log"):format(folder, spec.name), work, tostring(#arguments) }
+  for _, argument in ipairs(arguments) do
+    strings[#strings + 1] = expand(argument, variables)
   end
-  local environment = { not variables.PWD and "PWD=" .. work or nil }
+  variables.PWD = variables.PWD or work
   for name, value in pairs(variables) do
-    environment[#environment + 1] = name .. "=" .. value
+    strings[#strings + 1] = name .. "=" .. value
   end
-  return core.process.supervise(command, environment, node.lock)
+  return node.supervisors:run(strings)
 end
 
 --- A container's `terminated` state, from what its supervisor reported. Nil if that says nothing.

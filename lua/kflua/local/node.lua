@@ -2,7 +2,7 @@
 --- holds a lock, together with its supervisors, by which others can tell that they are still being run.
 local Pod = require "kflua.local.pod"
 local Semaphore = require "kflua.task.semaphore"
-local container = require "kflua.local.container"
+local Supervisors = require "kflua.local.supervisors"
 local core = require "kflua.core"
 local job = require "kflua.local.job"
 local tables = require "kflua.base.tables"
@@ -13,10 +13,9 @@ local PROBE_SECONDS = 0.1
 ---@class kflua.Node
 ---@field store kflua.Store
 ---@field pods table<string, kflua.LocalPod> By uid.
----@field processes table<kflua.core.Process, true>
+---@field supervisors kflua.Supervisors
 ---@field cpu kflua.Semaphore In thousandths of a core.
 ---@field lock kflua.core.Lock
----@field supervisor string
 ---@field failure? kflua.Error What has stopped it from keeping its pods' status.
 ---@field create fun(pod: table): table
 ---@field delete fun(plural: string, object: table)
@@ -35,7 +34,7 @@ function Node.new(store, hooks)
   local fields = {
     store = store,
     pods = {},
-    processes = {},
+
     tasks = {},
     probed = {},
     cpu = Semaphore.new(core.system.cores() * 1000),
@@ -67,7 +66,8 @@ function Node:claim(object)
   if not self.id then
     local id = core.random_hex(8)
     core.fs.make_folder(self.store.home .. "/nodes", tonumber("700", 8))
-    self.lock, self.supervisor = core.fs.lock(self.store.home .. "/nodes/" .. id), container.find_supervisor()
+    self.lock = core.fs.lock(self.store.home .. "/nodes/" .. id)
+    self.supervisors = Supervisors.new(self.lock)
     self.id = self.lock:try() and id or nil
     self.listening = self.store.journal:listen(nil, function(plural, _, type, json)
       if plural ~= "pods" or type ~= "TERMINATING" then return end
@@ -186,10 +186,8 @@ function Node:close()
   for task in pairs(self.tasks) do
     task:cancel()
   end
-  for process in pairs(self.processes) do
-    process:close()
-  end
   if not self.id then return end
+  self.supervisors:close()
   self.listening:close()
   self.lock:close()
   pcall(function() return self:is_alive(self.id) or self:bury(self.id) end) -- else the next reader does

@@ -14,6 +14,7 @@ local RUNNING_DELAY = 0.03
 ---@field private node kflua.Node
 ---@field private states table<string, table> By container.
 ---@field private channels table<string, kflua.core.Socket> Of the running containers.
+---@field package supervisors kflua.Supervisor[] Those whose reports are not in the store yet.
 ---@field private changed kflua.core.Signal
 ---@field private start_time? string
 ---@field private reason? string
@@ -107,24 +108,21 @@ end
 ---@private
 ---@param spec table
 function Pod:start_container(spec)
-  local ok, child, channel = pcall(container.start, self.node, self.object, spec)
+  local ok, supervisor = pcall(container.start, self.node, self.object, spec)
   if not ok then
     self.states[spec.name] =
-      { terminated = { exitCode = 128, reason = "StartError", message = tostring(child), finishedAt = now() } }
+      { terminated = { exitCode = 128, reason = "StartError", message = tostring(supervisor), finishedAt = now() } }
     return
   end
   local started = now()
-  self.states[spec.name], self.channels[spec.name] = { running = { startedAt = started } }, channel
-  self.node.processes[child] = true
+  self.states[spec.name], self.channels[spec.name] = { running = { startedAt = started } }, supervisor.channel
+  self.supervisors[#self.supervisors + 1] = supervisor
   core.spawn("child", function()
-    local process <close>, report = child, ""
-    for piece in channel.read, channel do
-      report = report .. piece
-    end
-    process:reap()
-    local ending = container.ending(self.node:folder_of(self.object), spec.name, report) or killed()
+    local report = supervisor.channel:read()
+    if not report then self.node.supervisors:dismiss(supervisor) end
+    local ending = container.ending(self.node:folder_of(self.object), spec.name, report or "") or killed()
     ending.startedAt = started
-    self.states[spec.name], self.channels[spec.name], self.node.processes[child] = { terminated = ending }, nil, nil
+    self.states[spec.name], self.channels[spec.name] = { terminated = ending }, nil
     self.changed:notify()
   end)
 end
@@ -192,16 +190,27 @@ function Pod:run()
   end
   if may_go_on and not self.stopping then self:run_containers(spec.containers, deadline) end
   self:publish(status_of(spec, self.states, true))
+  while self.supervisors[1] do
+    self.node.supervisors:release(table.remove(self.supervisors))
+  end
 end
 
 ---@param node kflua.Node
 ---@param object table
 ---@return kflua.LocalPod
 function Pod.start(node, object)
-  local self = setmetatable({ node = node, object = object, states = {}, channels = {}, changed = core.signal() }, Pod)
+  local self = setmetatable(
+    { node = node, object = object, states = {}, channels = {}, supervisors = {}, changed = core.signal() },
+    Pod
+  )
   node.pods[object.metadata.uid] = self
   self.task = node:spawn(function()
-    local _ <close> = tables.closer(function() node.pods[object.metadata.uid] = nil end)
+    local _ <close> = tables.closer(function()
+      node.pods[object.metadata.uid] = nil
+      for _, supervisor in ipairs(self.supervisors) do
+        node.supervisors:dismiss(supervisor)
+      end
+    end)
     tasks.group(self.run, self)
   end)
   return self

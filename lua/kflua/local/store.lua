@@ -125,7 +125,7 @@ function Store:change(plural, namespace, name, decide)
   if type == "DELETED" then
     core.fs.remove(folder .. "/" .. name)
   else
-    core.fs.rename(scratch, folder .. "/" .. name)
+    core.fs.rename(scratch, folder .. "/" .. name, old ~= nil and not durable)
     if durable then core.fs.sync(folder) end
   end
   return object

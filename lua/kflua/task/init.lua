@@ -200,8 +200,13 @@ function tasks.map(items, options, fn)
   local run, path = context.get().run, context.next_path()
   local width = check.options("kf.map", options, map_options).parallelism or run and run:default_parallelism() or #items
   local results, histories = core.list(), {}
+  ---@cast fn function
+  local function run_item(i)
+    context.update { path = path .. "/" .. i, turns = 0 }
+    return fn(items[i], i)
+  end
   tasks.each(#items, width, function(i)
-    local item = start({ path = path .. "/" .. i }, fn --[[@as function]], items[i], i).task
+    local item = core.spawn("child", run_item, i)
     item:join()
     results[i], histories[i] = tasks.unwrap(item:outcome()), item:context().history
   end)

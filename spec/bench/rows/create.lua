@@ -3,7 +3,7 @@ local cluster = require "spec.support.cluster"
 
 local SCRIPT = [[local pod, numbers = kf.manifests("pod.json")[1], {}
   for i = 1, kf.params({ size = 0 }).size do numbers[i] = i end
-  kf.map(numbers, { parallelism = 16 }, function(i) kf.client():create(kf.patch.merge(pod, { metadata = { name = "p" .. i } })) end)]]
+  kf.map(numbers, { parallelism = 16 }, function(i) pod.metadata.name = "p" .. i kf.client():create(pod) end)]]
 
 bench.row("Create 2,000 pods of 1 kB, 16 at a time", function()
   local function measure(name, runs, size, command, ...)
