@@ -19,7 +19,7 @@ include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_search_module(KFLUA_LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54)
-set(dependencies libcurl libcrypto libuv yaml-0.1 libpcre2-8)
+set(dependencies libcurl libssl libcrypto libuv yaml-0.1 libpcre2-8)
 pkg_check_modules(KFLUA_NEEDS REQUIRED IMPORTED_TARGET ${dependencies})
 find_program(LUA_PROGRAM NAMES lua5.4 lua54 REQUIRED)
 
@@ -51,7 +51,14 @@ add_library(core OBJECT ${core_files} ${PROJECT_BINARY_DIR}/embedded.c)
 target_link_libraries(core PUBLIC PkgConfig::KFLUA_NEEDS Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_executable(kflua core/host/main.c)
-target_link_libraries(kflua PRIVATE core PkgConfig::KFLUA_LUA)
+# Lua is faster linked in, as it is in lua5.4 itself. Modules such as cjson then take its symbols from the program.
+find_library(KFLUA_LUA_ARCHIVE NAMES liblua5.4.a HINTS ${KFLUA_LUA_LIBRARY_DIRS})
+if(KFLUA_LUA_ARCHIVE)
+  target_link_libraries(kflua PRIVATE core ${KFLUA_LUA_ARCHIVE} m ${CMAKE_DL_LIBS})
+  set_target_properties(kflua PROPERTIES ENABLE_EXPORTS ON)
+else()
+  target_link_libraries(kflua PRIVATE core PkgConfig::KFLUA_LUA)
+endif()
 
 # It starts once for every local pod, and a static program starts sooner.
 add_executable(kflua-supervisor core/local/supervisor/main.c core/local/linux.c)

@@ -8,11 +8,20 @@
 
 #define KF_SESSION_TYPE "kflua.http.session"
 
+typedef struct kf_credentials kf_credentials;
+
+/* Gives a handle its PEM, parsed once. NULL means that it has not: libcurl must parse it, or say what is
+ * wrong. */
+kf_credentials *kf_credentials_lend(CURL *easy, const char *ca, const char *certificate, const char *key,
+                                    const char *proxy);
+void kf_credentials_free(kf_credentials *credentials);
+
 enum { KF_SPARE_HANDLES = 16 };
 
 typedef struct kf_session {
     CURL *spares[KF_SPARE_HANDLES];
     int spare_count;
+    kf_credentials *credentials;
     CURLM *multi;
     CURL *model; /* each transfer starts as a copy of it */
     uv_timer_t *timer;

@@ -73,6 +73,7 @@ static int session_close(lua_State *L) {
     while (session->spare_count > 0) curl_easy_cleanup(session->spares[--session->spare_count]);
     curl_multi_cleanup(session->multi);
     curl_easy_cleanup(session->model);
+    kf_credentials_free(session->credentials);
     while (!kf_link_empty(&session->sockets))
         forget_socket(KF_CONTAINER(session->sockets.next, watched_socket, link));
     kf_close_and_free(session->timer);
@@ -108,7 +109,14 @@ static curl_socket_t open_socket(void *unused, curlsocktype purpose, struct curl
     return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
-static void configure(lua_State *L, CURL *easy) {
+static const char *text_field(lua_State *L, const char *field) {
+    const char *text = lua_getfield(L, 1, field) == LUA_TSTRING ? lua_tostring(L, -1) : NULL;
+    lua_pop(L, 1);
+    return text;
+}
+
+static void configure(lua_State *L, kf_session *session) {
+    CURL *easy = session->model;
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -122,12 +130,16 @@ static void configure(lua_State *L, CURL *easy) {
 #else
     curl_easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
 #endif
-    if (set_pem(L, easy, "ca", CURLOPT_CAINFO_BLOB)) { /* and no other */
+    session->credentials = kf_credentials_lend(easy, text_field(L, "ca"), text_field(L, "certificate"),
+                                               text_field(L, "key"), text_field(L, "proxy"));
+    if (session->credentials || set_pem(L, easy, "ca", CURLOPT_CAINFO_BLOB)) { /* and no other */
         curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
     }
-    set_pem(L, easy, "certificate", CURLOPT_SSLCERT_BLOB);
-    set_pem(L, easy, "key", CURLOPT_SSLKEY_BLOB);
+    if (!session->credentials) {
+        set_pem(L, easy, "certificate", CURLOPT_SSLCERT_BLOB);
+        set_pem(L, easy, "key", CURLOPT_SSLKEY_BLOB);
+    }
     if (is_set(L, "insecure")) {
         curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
         curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
@@ -160,7 +172,7 @@ static int session_new(lua_State *L) {
     curl_multi_setopt(session->multi, CURLMOPT_TIMERFUNCTION, set_timeout);
     curl_multi_setopt(session->multi, CURLMOPT_TIMERDATA, session);
     curl_multi_setopt(session->multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS);
-    configure(L, session->model);
+    configure(L, session);
     return 1;
 }
 

@@ -143,7 +143,7 @@ static int remove_entry(const char *path, const struct stat *about, int type, st
 /* fs.remove(path), with all that is in it. Links are not followed. */
 static int fs_remove(lua_State *L) {
     const char *path = check_path(L, 1);
-    if (unlink(path) == 0 || errno == ENOENT) return 0;
+    if (remove(path) == 0 || errno == ENOENT) return 0;
     if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT) return 0;
     return kf_raise_errno(L, "remove", path);
 }

@@ -135,7 +135,8 @@ static void run(job *j, const sigset_t *mask) {
 
 static void leave_status(const job *j) {
     size_t size = strlen(j->report);
-    int fd = size ? open(j->strings[STATUS], O_WRONLY | O_CREAT | O_TRUNC, 0666) : -1;
+    bool is_wanted = size > 0 && access(j->strings[LOG], F_OK) == 0; /* else its pod has been deleted */
+    int fd = is_wanted ? open(j->strings[STATUS], O_WRONLY | O_CREAT | O_TRUNC, 0666) : -1;
     if (fd >= 0 && write(fd, j->report, size) != (ssize_t)size) unlink(j->strings[STATUS]);
 }
 

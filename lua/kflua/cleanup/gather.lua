@@ -55,8 +55,8 @@ local function folders(home, namespace)
       )
     end
   end
-  for _, uid in ipairs(core.fs.list(home .. "/pods") or {}) do
-    add(home .. "/pods/" .. uid, "logs", nil, { uid = uid })
+  for _, name in ipairs(core.fs.list(home .. "/pods") or {}) do
+    add(home .. "/pods/" .. name, "logs", nil, { uid = name:match("^[^.]*") })
   end
   return list
 end

@@ -46,7 +46,7 @@ local function variables_of(pod, spec, folder)
       value = os.getenv(variable.name)
         or error(("the secret %s needs a variable of that name"):format(variable.name), 0)
     else
-      value = value == message_path and ("%s/%s.message"):format(folder, spec.name) or expand(value, variables)
+      value = value == message_path and ("%s.%s.message"):format(folder, spec.name) or expand(value, variables)
     end
     variables[variable.name] = value
   end
@@ -82,19 +82,18 @@ end
 ---@param folder string
 ---@return string
 local function working_folder(store, pod, spec, folder)
-  local scratch, is_scratch = folder .. "/work", not spec.workingDir
+  local is_scratch = not spec.workingDir
   for _, mount in ipairs(spec.volumeMounts or {}) do
     local place, source = validate.place_of(spec, mount), tables.named(pod.spec.volumes, mount.name).configMap
     is_scratch = is_scratch or place ~= nil
     if place and source then
-      write_files(store, pod, source, mount, scratch .. "/" .. place)
+      write_files(store, pod, source, mount, folder .. "/" .. place)
     elseif place then
-      core.fs.make_folder(scratch .. "/" .. place)
+      core.fs.make_folder(folder .. "/" .. place)
     end
   end
-  core.fs.make_folder(folder)
-  if is_scratch then core.fs.make_folder(scratch) end
-  return is_scratch and scratch or spec.workingDir
+  if is_scratch then core.fs.make_folder(folder) end
+  return is_scratch and folder or spec.workingDir
 end
 
 --- Raises text if the container cannot be set up.
@@ -107,7 +106,7 @@ function container.start(node, pod, spec)
   local variables, work = variables_of(pod, spec, folder), working_folder(node.store, pod, spec, folder)
   local arguments = tables.append(tables.append({}, spec.command), spec.args)
   local strings =
-    { ("%s/%s.status"):format(folder, spec.name), ("%s/%s.log"):format(folder, spec.name), work, tostring(#arguments) }
+    { ("%s.%s.status"):format(folder, spec.name), ("%s.%s.log"):format(folder, spec.name), work, tostring(#arguments) }
   for _, argument in ipairs(arguments) do
     strings[#strings + 1] = expand(argument, variables)
   end
@@ -124,12 +123,12 @@ end
 ---@param report? string Read from the folder if it is not given.
 ---@return table?
 function container.ending(folder, name, report)
-  local code, time, problem = (report or core.fs.read(("%s/%s.status"):format(folder, name)) or ""):match(
+  local code, time, problem = (report or core.fs.read(("%s.%s.status"):format(folder, name)) or ""):match(
     "^(%d+) (%d+)%.(%d+ .*)\n"
   )
   if not code then return nil end
   local micros, cause = problem:match("^(%d+) (.*)$")
-  local message = cause ~= "" and cause or core.fs.read(("%s/%s.message"):format(folder, name), 0, MAX_MESSAGE)
+  local message = cause ~= "" and cause or core.fs.read(("%s.%s.message"):format(folder, name), 0, MAX_MESSAGE)
   return {
     exitCode = math.tointeger(tonumber(code)),
     reason = cause ~= "" and "StartError" or code == "0" and "Completed" or "Error",

@@ -240,7 +240,7 @@ function Local:remove(plural, object, options)
     return change
   end)
   if plural == "pods" then
-    if change == "DELETED" then core.fs.remove(self.node:folder_of(object)) end
+    if change == "DELETED" then self.node:remove_files(object) end
     if change == "TERMINATING" then
       self.node:review(removed --[[@as table]])
     end

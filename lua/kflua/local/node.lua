@@ -42,9 +42,21 @@ function Node.new(store, hooks)
   return setmetatable(tables.merge(hooks, fields), Node)
 end
 
+--- A pod's scratch folder. Its containers' files lie beside it, as FOLDER.NAME.log and the like.
 ---@param pod table
 ---@return string
 function Node:folder_of(pod) return ("%s/pods/%s"):format(self.store.home, pod.metadata.uid) end
+
+---@param pod table
+function Node:remove_files(pod)
+  local folder = self:folder_of(pod)
+  for _, spec in ipairs(tables.append(tables.append({}, pod.spec.containers), pod.spec.initContainers)) do
+    for _, suffix in ipairs { "log", "message", "status" } do
+      core.fs.remove(("%s.%s.%s"):format(folder, spec.name, suffix))
+    end
+  end
+  core.fs.remove(folder)
+end
 
 ---@param fn function
 ---@param ... any
@@ -66,6 +78,7 @@ function Node:claim(object)
   if not self.id then
     local id = core.random_hex(8)
     core.fs.make_folder(self.store.home .. "/nodes", tonumber("700", 8))
+    core.fs.make_folder(self.store.home .. "/pods", tonumber("700", 8))
     self.lock = core.fs.lock(self.store.home .. "/nodes/" .. id)
     self.supervisors = Supervisors.new(self.lock)
     self.id = self.lock:try() and id or nil
@@ -136,7 +149,7 @@ function Node:bury(id)
         if not Node.has_ended(current) then Pod.settle(current, self:folder_of(current)) end
         return current.metadata.deletionTimestamp and "DELETED" or nil
       end) or pod
-      if pod.metadata.deletionTimestamp then core.fs.remove(self:folder_of(pod)) end
+      if pod.metadata.deletionTimestamp then self:remove_files(pod) end
     end
     local owner = tables.dig(pod.metadata, "ownerReferences", 1, "uid") or ""
     succeeded[owner] = (succeeded[owner] or 0) + (pod.status.phase == "Succeeded" and 1 or 0)

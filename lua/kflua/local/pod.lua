@@ -83,9 +83,7 @@ function Pod:publish(status)
     return is_over and pod.metadata.deletionTimestamp and "DELETED" or nil
   end)
   self.object.status = status
-  if is_over and (not current or current.metadata.deletionTimestamp) then
-    core.fs.remove(self.node:folder_of(self.object))
-  end
+  if is_over and (not current or current.metadata.deletionTimestamp) then self.node:remove_files(self.object) end
 end
 
 ---@private

@@ -76,7 +76,7 @@ function streams.logs(backend, request)
   if not (tables.named(pod.spec.containers, name) or tables.named(pod.spec.initContainers, name)) then
     status.raise(400, "BadRequest", "container %s is not valid for pod %s", name, request.name)
   end
-  local path = ("%s/%s.log"):format(folder, name)
+  local path = ("%s.%s.log"):format(folder, name)
   local offset = query.tailLines and tail_offset(path, query.tailLines) or 0
 
   local changed, is_over, watcher, listening = core.signal(), not query.follow or backend.node.has_ended(pod), nil, nil
@@ -87,7 +87,8 @@ function streams.logs(backend, request)
   end
   is_over = is_over or has_ended(pod)
   if not is_over then
-    watcher = core.fs.watch(folder, changed)
+    core.fs.append(path, "") -- only what exists can be watched
+    watcher = core.fs.watch(path, changed)
     listening = backend.store.journal:listen(
       math.tointeger(tonumber(pod.metadata.resourceVersion)),
       function(plural, _, type, json)

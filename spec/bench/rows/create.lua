@@ -1,9 +1,13 @@
 local bench = require "spec.bench"
 local cluster = require "spec.support.cluster"
 
-local SCRIPT = [[local pod, numbers = kf.manifests("pod.json")[1], {}
-  for i = 1, kf.params({ size = 0 }).size do numbers[i] = i end
-  kf.map(numbers, { parallelism = 16 }, function(i) pod.metadata.name = "p" .. i kf.client():create(pod) end)]]
+local SCRIPT = [[local pod, size, lanes = kf.manifests("pod.json")[1], kf.params({ size = 0 }).size, {}
+  for lane = 1, 16 do
+    lanes[lane] = function()
+      for i = lane, size, 16 do pod.metadata.name = "p" .. i kf.client():create(pod) end
+    end
+  end
+  kf.all(lanes)]]
 
 bench.row("Create 2,000 pods of 1 kB, 16 at a time", function()
   local function measure(name, runs, size, command, ...)
