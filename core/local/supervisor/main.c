@@ -134,9 +134,9 @@ static void run(job *j, const sigset_t *mask) {
 }
 
 static void leave_status(const job *j) {
+    if (!*j->report || access(j->strings[LOG], F_OK) != 0) return; /* with no log, its pod has been deleted */
     size_t size = strlen(j->report);
-    bool is_wanted = size > 0 && access(j->strings[LOG], F_OK) == 0; /* else its pod has been deleted */
-    int fd = is_wanted ? open(j->strings[STATUS], O_WRONLY | O_CREAT | O_TRUNC, 0666) : -1;
+    int fd = open(j->strings[STATUS], O_WRONLY | O_CREAT | O_TRUNC, 0666);
     if (fd >= 0 && write(fd, j->report, size) != (ssize_t)size) unlink(j->strings[STATUS]);
 }
 

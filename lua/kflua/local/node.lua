@@ -34,7 +34,6 @@ function Node.new(store, hooks)
   local fields = {
     store = store,
     pods = {},
-
     tasks = {},
     probed = {},
     cpu = Semaphore.new(core.system.cores() * 1000),
