@@ -36,34 +36,31 @@ function bench.kflua(...) return { shell.kflua, "--kubeconfig", bench.kubeconfig
 
 function bench.kubectl(...) return { "kubectl", "--kubeconfig", bench.kubeconfig, ... } end
 
---- Prints and gives the medians of some runs, after a warm-up if there are several. `once` must check the work.
-function bench.median(name, runs, once)
-  local results, medians = {}, {}
-  for i = runs > 1 and 0 or 1, runs do
-    results[i] = once()
-  end
-  for _, figure in ipairs { "cpu", "wall", "rss" } do
-    medians[figure] = bench.quantile(tables.map(results, function(result) return result[figure] end), 0.5)
-  end
-  print(
-    ("  %-44s CPU %8.3f s  wall %8.3f s  RSS %6.1f MiB  (%d runs)"):format(
-      name,
-      medians.cpu,
-      medians.wall,
-      medians.rss,
-      runs
-    )
-  )
-  return medians
-end
-
---- The same for a command whose output shows that it did the work.
-function bench.command(name, runs, words, output)
-  return bench.median(name, runs, function()
+--- A contender whose output shows that it did the work.
+function bench.command(name, words, output)
+  local function once()
     local result = bench.run(words)
     assert(result.stdout:find(output, 1, true), ("%s printed %s"):format(name, result.stdout:sub(1, 200)))
     return result
-  end)
+  end
+  return { name = name, once = once }
+end
+
+--- Prints and gives each contender's medians, after a warm-up if there are several runs. They take turns, so that a
+--- slow spell of the machine falls on all alike. A contender's `once` must check its work.
+function bench.compare(runs, ...)
+  local contenders, results = { ... }, {}
+  for run = runs > 1 and 0 or 1, runs do
+    results[run] = tables.map(contenders, function(contender) return contender.once() end)
+  end
+  return table.unpack(tables.map(contenders, function(contender, i)
+    local function median(figure)
+      return bench.quantile(tables.map(results, function(round) return round[i][figure] end), 0.5)
+    end
+    local cpu, wall, rss = median("cpu"), median("wall"), median("rss")
+    print(("  %-44s CPU %8.3f s  wall %8.3f s  RSS %6.1f MiB  (%d runs)"):format(contender.name, cpu, wall, rss, runs))
+    return { cpu = cpu, wall = wall, rss = rss }
+  end))
 end
 
 function bench.figure(name, value, most)
@@ -102,14 +99,9 @@ end
 --- Calls `fn(i)` for each i up to `size`, 16 at a time.
 function bench.each(size, fn) require("kflua.task").each(size, 16, fn) end
 
---- What /proc says of a live process: its CPU seconds, its RSS in MiB, its descriptors and how many are sockets.
+--- What /proc says of a live process: its CPU seconds, its RSS in MiB, and how many descriptors it holds.
 function bench.probe(pid)
-  local folder, sockets = "/proc/" .. pid, 0
-  local descriptors = core.fs.list(folder .. "/fd")
-  local listing <close> = assert(io.popen(("ls -l %s/fd"):format(folder)))
-  for line in listing:lines() do
-    sockets = sockets + (line:find("socket:") and 1 or 0)
-  end
+  local folder = "/proc/" .. pid
   local function read(name)
     local file <close> = assert(io.open(folder .. "/" .. name))
     return file:read("a")
@@ -117,8 +109,7 @@ function bench.probe(pid)
   return {
     cpu = read("schedstat"):match("%d+") / 1e9,
     rss = read("status"):match("VmRSS:%s*(%d+)") / 1024,
-    descriptors = #descriptors,
-    sockets = sockets,
+    descriptors = #core.fs.list(folder .. "/fd"),
   }
 end
 

@@ -111,8 +111,12 @@ cluster.describe("own", "the client", function()
   end)
 
   it("hands no connection down to a child process", function()
-    box = cluster.sandbox(admin):script 'kf.client():list("cm") os.execute("ls -l /proc/self/fd/")'
-    expect.lacks(box:ok({ "p.lua" }).stdout, "socket:")
+    box = cluster
+      .sandbox(admin)
+      :script 'kf.client():list("cm") local _ <close> = io.popen("echo child $$; cat", "w") kf.sleep("1h")'
+    local driver <close> = box:start { "p.lua" }
+    local child = driver:await("child (%d+)\n")
+    assert.same({ 1, 0 }, { shell.connections(driver.pid), shell.connections(child) })
   end)
 
   it("shows a server's warning once", function()

@@ -28,6 +28,16 @@ function shell.eventually(what, test, seconds)
   end
 end
 
+--- How many TCP sockets a live process holds. Those by which libcurl wakes itself are not among them.
+function shell.connections(pid)
+  local listing <close> = assert(io.popen(("ls -l /proc/%d/fd; cat /proc/%d/net/tcp*"):format(pid, pid)))
+  local text, count = listing:read("a"), 0
+  for inode in text:gmatch("socket:%[(%d+)%]") do
+    count = count + (text:find((" %s %%d+ %%x+ "):format(inode)) and 1 or 0)
+  end
+  return count
+end
+
 local Process = {}
 Process.__index = Process
 

@@ -10,31 +10,28 @@ local SCRIPT = [[local pod, size, lanes = kf.manifests("pod.json")[1], kf.params
   kf.all(lanes)]]
 
 bench.row("Create 2,000 pods of 1 kB, 16 at a time", function()
-  local function measure(name, runs, size, command, ...)
+  local function creator(name, size, command, ...)
     local words = { ... }
-    return bench.median(name, runs, function()
+    local function once()
       local client = cluster.namespace()
       local result = bench.run(command("-n", client.namespace, table.unpack(words)))
       assert(#client:list("pods", { metadata_only = true }) == size)
       return result
-    end)
+    end
+    return { name = name, once = once }
   end
   local items, script = {}, bench.script("create.lua", SCRIPT)
   for i = 1, 2000 do
     items[i] = bench.pod("p" .. i, 800)
   end
   bench.json("pod.json", items[1])
-  local ours = measure("kflua", 3, 2000, bench.kflua, script, "--size", 2000)
-  local kubectl = measure(
-    "kubectl create",
+  local list = bench.json("list.json", { apiVersion = "v1", kind = "List", items = items })
+  local ours, kubectl = bench.compare(
     3,
-    2000,
-    bench.kubectl,
-    "create",
-    "-f",
-    bench.json("list.json", { apiVersion = "v1", kind = "List", items = items })
+    creator("kflua", 2000, bench.kflua, script, "--size", 2000),
+    creator("kubectl create", 2000, bench.kubectl, "create", "-f", list)
   )
-  local large = measure("kflua, 20,000", 1, 20000, bench.kflua, script, "--size", 20000)
+  local large = bench.compare(1, creator("kflua, 20,000", 20000, bench.kflua, script, "--size", 20000))
   bench.figure("CPU, to kubectl's", ours.cpu / kubectl.cpu, 0.25)
   bench.figure("RSS, MiB", ours.rss, 25)
   bench.figure("CPU for ten times the work, times", large.cpu / ours.cpu, 12)

@@ -5,24 +5,18 @@ local SCRIPT =
   'print(kf.array({ name = "a", size = kf.params({ size = 0 }).size, parallelism = 2, command = { "true" } }):wait().succeeded .. " done")'
 
 bench.row("1,000 local `true` items, 2 at a time, recorded", function()
-  local function kflua(size, runs)
-    return bench.command(
-      "kflua, " .. size,
-      runs,
-      { shell.kflua, "--local", bench.script("items.lua", SCRIPT), "--size", size },
-      size .. " done"
-    )
+  local function kflua(size)
+    local words = { shell.kflua, "--local", bench.script("items.lua", SCRIPT), "--size", size }
+    return bench.command("kflua, " .. size, words, size .. " done")
   end
-  local ours = kflua(1000, 5)
-  local parallel = bench.command(
-    "GNU parallel, with a job log",
-    5,
-    { "sh", "-c", "seq 1000 | parallel -j2 --joblog log true && wc -l <log" },
-    "1001"
+  local function peer(name, code, output) return bench.command(name, { "sh", "-c", code .. " && wc -l <log" }, output) end
+  local ours, parallel, xargs = bench.compare(
+    7,
+    kflua(1000),
+    peer("GNU parallel, with a job log", "seq 1000 | parallel -j2 --joblog log true", "1001"),
+    peer("xargs", "seq 1000 | xargs -t -P2 -n1 true 2>log", "1000")
   )
-  local xargs =
-    bench.command("xargs", 5, { "sh", "-c", "seq 1000 | xargs -t -P2 -n1 true 2>log && wc -l <log" }, "1000")
-  local large = kflua(10000, 3)
+  local large = bench.compare(3, kflua(10000))
   bench.figure("wall, to GNU parallel's", ours.wall / parallel.wall, 0.5)
   bench.figure("wall, to xargs'", ours.wall / xargs.wall)
   bench.figure("wall for ten times the work, times", large.wall / ours.wall, 12)

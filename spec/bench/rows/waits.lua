@@ -1,6 +1,7 @@
 local bench = require "spec.bench"
 local cluster = require "spec.support.cluster"
 local kf = require "kflua"
+local shell = require "spec.support.shell"
 
 local WAITER = [[local waits = {}
   for i = 1, kf.params({ size = 0 }).size do
@@ -28,7 +29,7 @@ local function with_kflua(size)
   local waiter = bench.start(bench.kflua("-n", client.namespace, bench.script("wait.lua", WAITER), "--size", size))
   waiter:await("ready")
   kf.sleep(1)
-  local before = bench.probe(waiter.own_pid)
+  local before, connections = bench.probe(waiter.own_pid), shell.connections(waiter.own_pid)
   kf.sleep(5)
   local idle_cpu = bench.probe(waiter.own_pid).cpu - before.cpu
   for i = 1, size do
@@ -39,7 +40,7 @@ local function with_kflua(size)
     delays[#delays + 1] = (time - changed[tonumber(i)]) * 1000
   end
   assert(#delays == size)
-  return delays, result, before.sockets, idle_cpu
+  return delays, result, connections, idle_cpu
 end
 
 -- A process for each wait would not fit a thousand times, so these are one after another.
@@ -59,7 +60,7 @@ end
 
 bench.row("1,000 waits, from status change to wake-up", function()
   local theirs = with_kubectl(100)
-  local ours, small, sockets, idle_cpu = with_kflua(1000)
+  local ours, small, connections, idle_cpu = with_kflua(1000)
   local more, large = with_kflua(10000)
   for _, each in ipairs { { "kflua", ours }, { "kflua, 10,000", more }, { "kubectl wait, 100", theirs } } do
     print(
@@ -71,7 +72,7 @@ bench.row("1,000 waits, from status change to wake-up", function()
     )
   end
   bench.figure("p99, to kubectl's", bench.quantile(ours, 0.99) / bench.quantile(theirs, 0.99), 1)
-  bench.figure("connections", sockets, 1)
+  bench.figure("connections", connections, 1)
   bench.figure("CPU in 5 idle seconds, ms", idle_cpu * 1000, 1)
   bench.figure("RSS, MiB", small.rss)
   bench.figure("CPU for ten times the work, times", large.cpu / small.cpu, 12)
