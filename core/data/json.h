@@ -10,6 +10,9 @@
  */
 typedef enum { KF_WHOLE, KF_LEAN, KF_BRIEF } kf_detail;
 
+/* The detail that an argument names: "whole", which is the default, "lean" or "brief". */
+kf_detail kf_check_detail(lua_State *L, int index);
+
 /* Pushes the value. text[size] must be a NUL. */
 void kf_json_decode(lua_State *L, const char *text, size_t size, kf_detail detail);
 

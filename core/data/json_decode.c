@@ -255,7 +255,22 @@ static int json_decode(lua_State *L) {
     return 1;
 }
 
+kf_detail kf_check_detail(lua_State *L, int index) {
+    static const char *const names[] = {"whole", "lean", "brief", NULL};
+    return (kf_detail)luaL_checkoption(L, index, "whole", names);
+}
+
+/* core.decode_object(text, [detail]) */
+static int decode_object(lua_State *L) {
+    size_t size;
+    const char *text = luaL_checklstring(L, 1, &size);
+    kf_json_decode(L, text, size, kf_check_detail(L, 2));
+    return 1;
+}
+
 void kf_open_json_decode(lua_State *L) {
     static const luaL_Reg functions[] = {{"decode", json_decode}, {0}};
     kf_set_library(L, "json", functions);
+    lua_pushcfunction(L, decode_object);
+    lua_setfield(L, -2, "decode_object");
 }

@@ -258,22 +258,17 @@ static int read_json_k(lua_State *L, int status, lua_KContext ctx) {
     return 1;
 }
 
-static kf_detail check_detail(lua_State *L) {
-    static const char *const names[] = {"whole", "lean", "brief", NULL};
-    return (kf_detail)luaL_checkoption(L, 2, "whole", names);
-}
-
 /* transfer:read_json(detail) -> the value on the next line, or nothing at the end */
 static int transfer_read_json(lua_State *L) {
     kf_check_cancelled(L);
-    return read_json_k(L, LUA_OK, check_detail(L));
+    return read_json_k(L, LUA_OK, kf_check_detail(L, 2));
 }
 
 /* transfer:json(detail) -> the whole reply, decoded */
 static int transfer_json(lua_State *L) {
     transfer *t = check_transfer(L);
     kf_json_decode(L, t->body.data ? t->body.data + t->body.start : "", kf_bytes_unread(&t->body),
-                   check_detail(L));
+                   kf_check_detail(L, 2));
     return 1;
 }
 

@@ -35,6 +35,16 @@ describe("the local backend", function()
     await_deaths()
   end)
 
+  it("gives each pod an empty working directory, whatever the one before did to its own", function()
+    local result = shell
+      .sandbox()
+      :script([[for i, code in ipairs { "true", "touch left", "true", "chmod 500 .", "true", 'rmdir "$PWD"', "true" } do
+        print(kf.job({ name = "job " .. i, command = "ls -A; stat -c %A . | cut -c 1-4; " .. code }):wait().log_tail)
+      end]])
+      :ok { "p.lua" }
+    assert.equal(("drwx\n\n"):rep(7), result.stdout)
+  end)
+
   it("holds back pods by their cpu requests, and no others", function()
     kf.run(options, function()
       local cores, block = core.system.cores(), "until [ -e {{workspace}}/go ]; do sleep 0.01; done"

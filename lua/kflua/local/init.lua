@@ -86,8 +86,8 @@ end
 ---@param request kflua.Request
 ---@return table
 function Local:get(request)
-  local plural = request.resource.plural
-  local object = self:found(request, self.store:get(plural, request.namespace, request.name))
+  local plural, detail = request.resource.plural, (request.brief or request.metadata_only) and "brief" or nil
+  local object = self:found(request, self.store:get(plural, request.namespace, request.name, detail))
   if RUN_BY_NODE[plural] and self.node:review(object) then
     object = self.store:get(plural, request.namespace, request.name)
   end

@@ -8,6 +8,7 @@ local job = require "kflua.local.job"
 local tables = require "kflua.base.tables"
 
 local OWNER = "kflua/node"
+local OWNERS_RIGHTS = tonumber("700", 8)
 local PROBE_SECONDS = 0.1
 
 ---@class kflua.Node
@@ -23,6 +24,7 @@ local PROBE_SECONDS = 0.1
 ---@field private id? string
 ---@field private tasks table<kflua.core.Task, true>
 ---@field private probed table<string, true>
+---@field private spare_folders string[]
 ---@field private listening? kflua.Closable
 local Node = {}
 Node.__index = Node
@@ -36,6 +38,7 @@ function Node.new(store, hooks)
     pods = {},
     tasks = {},
     probed = {},
+    spare_folders = {},
     cpu = Semaphore.new(core.system.cores() * 1000),
   }
   return setmetatable(tables.merge(hooks, fields), Node)
@@ -45,6 +48,22 @@ end
 ---@param pod table
 ---@return string
 function Node:folder_of(pod) return ("%s/pods/%s"):format(self.store.home, pod.metadata.uid) end
+
+--- Making a folder and removing it cost as much as a short pod does, so one that was left empty serves the next.
+---@param pod table
+function Node:inherit_folder(pod)
+  local spare = table.remove(self.spare_folders)
+  if spare then pcall(core.fs.rename, spare, self:folder_of(pod)) end -- it may have gone with its pod
+end
+
+---@param pod table It has ended.
+function Node:bequeath_folder(pod)
+  local folder = self:folder_of(pod)
+  local kind, _, mode = core.fs.stat(folder)
+  if kind == "folder" and mode & OWNERS_RIGHTS == OWNERS_RIGHTS and #core.fs.list(folder) == 0 then
+    table.insert(self.spare_folders, folder)
+  end
+end
 
 ---@param pod table
 function Node:remove_files(pod)
@@ -76,8 +95,8 @@ end
 function Node:claim(object)
   if not self.id then
     local id = core.random_hex(8)
-    core.fs.make_folder(self.store.home .. "/nodes", tonumber("700", 8))
-    core.fs.make_folder(self.store.home .. "/pods", tonumber("700", 8))
+    core.fs.make_folder(self.store.home .. "/nodes", OWNERS_RIGHTS)
+    core.fs.make_folder(self.store.home .. "/pods", OWNERS_RIGHTS)
     self.lock = core.fs.lock(self.store.home .. "/nodes/" .. id)
     self.supervisors = Supervisors.new(self.lock)
     self.id = self.lock:try() and id or nil

@@ -181,6 +181,7 @@ function Pod:run()
   local spec = self.object.spec
   local _ <close> = not self.stopping and self:admit() or nil
   self.start_time = now()
+  self.node:inherit_folder(self.object)
   local deadline, may_go_on = core.now() + (spec.activeDeadlineSeconds or math.huge), true
   for _, init in ipairs(spec.initContainers or {}) do
     if may_go_on and not self.stopping then self:run_containers({ init }, deadline) end
@@ -188,6 +189,7 @@ function Pod:run()
   end
   if may_go_on and not self.stopping then self:run_containers(spec.containers, deadline) end
   self:publish(status_of(spec, self.states, true))
+  self.node:bequeath_folder(self.object)
   while self.supervisors[1] do
     self.node.supervisors:release(table.remove(self.supervisors))
   end

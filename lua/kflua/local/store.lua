@@ -43,13 +43,14 @@ function Store:folder(plural, namespace) return ("%s/objects/%s/%s"):format(self
 ---@param plural string
 ---@param namespace string
 ---@param name string
+---@param detail? kflua.Detail
 ---@param hint? string Text that the object must hold to be of interest, which saves decoding the others.
 ---@return table?
-function Store:get(plural, namespace, name, hint)
+function Store:get(plural, namespace, name, detail, hint)
   local path = self:folder(plural, namespace) .. "/" .. name
   local text = core.fs.read(path)
   if not text or hint and text:sub(-1) == "}" and not text:find(hint, 1, true) then return nil end
-  local ok, object = pcall(core.json.decode, text)
+  local ok, object = pcall(core.decode_object, text, detail)
   if ok and type(tables.dig(object, "metadata")) == "table" then return object end
   local aside = ("%s/damaged/%s-%s"):format(self.home, core.random_hex(4), name:sub(1, 200))
   core.fs.make_folder(self.home .. "/damaged", PRIVATE)
@@ -75,7 +76,7 @@ function Store:each(plural, namespace, hint, after)
     while position < #keys do
       position = position + 1
       local space, name = keys[position]:match("^(.-)/(.*)$")
-      local object = self:get(plural, space, name, hint)
+      local object = self:get(plural, space, name, nil, hint)
       if object then return object end
     end
   end

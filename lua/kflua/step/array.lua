@@ -120,9 +120,10 @@ end
 
 --- Deletes finished pods in the background, each once its result is in the record.
 ---@param step kflua.Step
+---@param width integer How many items run at once.
 ---@return fun(position: integer, tidy: fun()) defer
 ---@return fun() finish
-local function start_tidiers(step)
+local function start_tidiers(step, width)
   local queue, pending, changed = Inbox.new(), 0, core.signal()
   local function work()
     while true do
@@ -131,11 +132,12 @@ local function start_tidiers(step)
       entry.tidy()
       pending = pending - 1
       changed:notify()
+      core.sleep(0) -- a local delete never waits, and a burst of them would keep new items from starting
     end
   end
   -- Daemons, so that they go on while the items are being cancelled.
   local workers = {}
-  for i = 1, TIDIERS do
+  for i = 1, math.min(TIDIERS, (width + 1) // 2) do
     workers[i] = core.spawn("daemon", work)
   end
   local function defer(position, tidy)
@@ -182,7 +184,7 @@ function Array:run(step)
   end
 
   local waiting, failures, first_failure, started_at = {}, {}, nil, core.time.now()
-  local defer, finish = start_tidiers(step)
+  local defer, finish = start_tidiers(step, self.width)
   local function run_item(i)
     local unit, is_running = self:unit(step, todo[i]), false
     local function note(status)
