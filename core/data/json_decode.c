@@ -137,17 +137,24 @@ static void read_word(decoder *d, const char *word) {
     d->at += strlen(word);
 }
 
+/* The quote that ends the string which begins at c, or else the NUL. */
+static const char *closing_quote(const char *c) {
+    for (;;) {
+        const char *plain = c = strchrnul(c + 1, '"');
+        while (plain[-1] == '\\') plain--;
+        if (!*c || (c - plain) % 2 == 0) return c;
+    }
+}
+
 /* Passes over an array, minding only its strings and brackets. */
 static void skip_array(decoder *d) {
-    size_t open = 0;
-    const char *c = d->at;
-    do {
-        if (*c == '"')
-            for (c++; *c && *c != '"'; c++) c += *c == '\\' && c[1];
+    const char *c = d->at + 1;
+    for (size_t open = 1; open > 0; c++) {
+        if (*c == '"') c = closing_quote(c);
+        if (*c == '[') open++;
+        if (*c == ']') open--;
         if (!*c) d->at = c, refuse(d, "unexpected NUL");
-        open += (size_t)(*c == '[') - (size_t)(*c == ']');
-        c++;
-    } while (open > 0);
+    }
     d->at = c;
 }
 

@@ -21,6 +21,7 @@ typedef struct encoder {
     lua_State *L;
     bool sorted;
     int indent, depth;
+    const void *object_mark;
     kf_buffer out;
 } encoder;
 
@@ -66,23 +67,25 @@ static bool has_special(const char *text) {
            ones * 0x80;
 }
 
+/* Copies up to the first byte that may need an escape, and leaves room for one more. */
+static const char *copy_plain(kf_buffer *out, const char *c, const char *end) {
+    char *to = kf_buffer_reserve(out, (size_t)(end - c) + 1);
+    for (; end - c >= 8 && !has_special(c); c += 8, to += 8) memcpy(to, c, 8);
+    while ((unsigned char)(*c - 0x20) < 0x5F && *c != '"' && *c != '\\') *to++ = *c++;
+    out->size = (size_t)(to - out->data);
+    return c;
+}
+
 static const char *write_string(encoder *e, int index, const place *at) {
     size_t size;
-    const char *text = lua_tolstring(e->L, index, &size), *end = text + size, *start = text, *c = text;
+    const char *text = lua_tolstring(e->L, index, &size), *end = text + size;
     kf_buffer_add_char(&e->out, '"');
-    for (;; c += size) {
+    for (const char *c = text; (c = copy_plain(&e->out, c, end)) < end; c += size) {
         uint32_t code;
-        while (end - c >= 8 && !has_special(c)) c += 8;
-        while ((unsigned char)(*c - 0x20) < 0x5F && *c != '"' && *c != '\\') c++;
-        if (c == end) break;
         if (!(size = kf_utf8_read(c, &code))) refuse(e, at, "text that is not valid UTF-8");
-        if (!needs_escape(code)) continue;
-        kf_buffer_add(&e->out, start, (size_t)(c - start));
-        write_escape(&e->out, code);
-        start = c + size;
+        needs_escape(code) ? write_escape(&e->out, code) : kf_buffer_add(&e->out, c, size);
     }
-    kf_buffer_add(&e->out, start, (size_t)(end - start));
-    kf_buffer_add_char(&e->out, '"');
+    e->out.data[e->out.size++] = '"';
     return text;
 }
 
@@ -110,10 +113,11 @@ static void write_member(encoder *e, const place *parent, bool first) {
     write_value(e, &at);
 }
 
-static void write_members(encoder *e, const place *at) {
+/* False if a key is no string. */
+static bool write_sorted_members(encoder *e, const place *at) {
     lua_State *L = e->L;
     int table = lua_gettop(L);
-    lua_Integer count = e->sorted ? kf_push_sorted_keys(L, table) : -1;
+    lua_Integer count = kf_push_sorted_keys(L, table);
     for (lua_Integer i = 1; i <= count; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, table + 1, i);
         lua_pushvalue(L, -1);
@@ -121,9 +125,13 @@ static void write_members(encoder *e, const place *at) {
         write_member(e, at, i == 1);
     }
     lua_settop(L, table);
-    if (count >= 0) return;
-    lua_pushnil(L);
-    for (bool first = true; lua_next(L, table); first = false) write_member(e, at, first);
+    return count >= 0;
+}
+
+static void write_members(encoder *e, const place *at) {
+    if (e->sorted && write_sorted_members(e, at)) return;
+    lua_pushnil(e->L);
+    for (bool first = true; lua_next(e->L, -2); first = false) write_member(e, at, first);
 }
 
 /* Most lists give their keys in order, and so need no pass of their own to be checked. */
@@ -145,6 +153,14 @@ static void write_elements(encoder *e, const place *parent) {
     }
 }
 
+/* Of an empty table. Decoded objects hold many, so the mark that they have is known by its address. */
+static bool is_marked_list(encoder *e) {
+    if (!lua_getmetatable(e->L, -1)) return false;
+    bool is_object = lua_topointer(e->L, -1) == e->object_mark;
+    lua_pop(e->L, 1);
+    return !is_object && kf_shape_of(e->L, -1) == KF_LIST;
+}
+
 static void write_table(encoder *e, const place *at) {
     kf_descend(e->L, e->depth++);
     bool is_list = lua_rawlen(e->L, -1) > 0;
@@ -154,7 +170,7 @@ static void write_table(encoder *e, const place *at) {
     e->depth--;
     if (e->out.size > opened) {
         if (e->indent) new_line(e);
-    } else if (kf_shape_of(e->L, -1) == KF_LIST) {
+    } else if (is_marked_list(e)) {
         e->out.data[opened - 1] = '[', is_list = true;
     }
     kf_buffer_add_char(&e->out, is_list ? ']' : '}');
@@ -193,6 +209,8 @@ static int json_encode(lua_State *L) {
         lua_getfield(L, 2, "sorted");
         e.indent = (int)indent, e.sorted = indent > 0 || lua_toboolean(L, -1);
     }
+    kf_push_mark(L, KF_OBJECT);
+    e.object_mark = lua_topointer(L, -1);
     lua_settop(L, 1);
     kf_buffer_init(L, &e.out);
     lua_pushvalue(L, 1);

@@ -28,7 +28,10 @@ static void push(struct kf_block **list, void *memory) {
 
 static void *take_small(kf_heap *heap, size_t class) {
     struct kf_block *block = heap->free[class];
-    if (block) return heap->free[class] = block->next, block;
+    if (block) {
+        __builtin_prefetch(heap->free[class] = block->next, 1); /* freed long ago, it has left the cache */
+        return block;
+    }
     size_t size = (class + 1) * KF_HEAP_GRAIN;
     if (heap->left < size) {
         char *chunk = malloc(CHUNK_SIZE);

@@ -144,7 +144,6 @@ static void configure(lua_State *L, kf_session *session) {
         curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
         curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
     }
-    if (is_set(L, "compress")) check(L, curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "gzip"));
     if (lua_getfield(L, 1, "proxy") == LUA_TSTRING) { /* and the environment has no say */
         check(L, curl_easy_setopt(easy, CURLOPT_PROXY, lua_tostring(L, -1)));
         check(L, curl_easy_setopt(easy, CURLOPT_NOPROXY, ""));

@@ -132,14 +132,16 @@ static void set_request(lua_State *L, transfer *t) {
         curl_easy_setopt(t->easy, CURLOPT_HTTPGET, 1L);
     }
     lua_getiuservalue(L, SESSION, 1);
-    if (lua_getfield(L, -1, "connect_to") == LUA_TSTRING) add_line(L, &t->connect_to);
+    int settings = lua_gettop(L);
+    if (lua_getfield(L, settings, "connect_to") == LUA_TSTRING) add_line(L, &t->connect_to);
+    bool is_compressed = (lua_getfield(L, settings, "compress"), lua_toboolean(L, -1)) && !t->is_stream;
     t->repeatable = strcmp(method, "GET") == 0;
     if (curl_easy_setopt(t->easy, CURLOPT_URL, luaL_checkstring(L, URL)) ||
-        curl_easy_setopt(t->easy, CURLOPT_CUSTOMREQUEST, method))
+        curl_easy_setopt(t->easy, CURLOPT_CUSTOMREQUEST, method) ||
+        curl_easy_setopt(t->easy, CURLOPT_ACCEPT_ENCODING, is_compressed ? "gzip" : NULL))
         luaL_error(L, "not enough memory");
     if (strcmp(method, "HEAD") == 0) curl_easy_setopt(t->easy, CURLOPT_NOBODY, 1L);
-    if (t->is_stream) curl_easy_setopt(t->easy, CURLOPT_ACCEPT_ENCODING, NULL);
-    t->is_plain = !t->is_stream && strcmp(method, "HEAD") != 0;
+    t->is_plain = strcmp(method, "HEAD") != 0;
     curl_easy_setopt(t->easy, CURLOPT_HTTPHEADER, t->request_headers);
     curl_easy_setopt(t->easy, CURLOPT_CONNECT_TO, t->connect_to);
     curl_easy_setopt(t->easy, CURLOPT_TIMEOUT_MS, (long)fmin(ceil(luaL_optnumber(L, SECONDS, 0) * 1e3), 2e9));

@@ -1,5 +1,4 @@
 /* Gives libFuzzer's inputs to the target in targets.lua that FUZZ_TARGET names. Any Lua error is a crash. */
-#include "data/json.h"
 #include "http/bytes.h"
 #include "kflua.h"
 
@@ -37,14 +36,6 @@ static int watch_lines(lua_State *L) {
     return 1;
 }
 
-/* decode_lean(text) -> the value as a watch decodes it, without managedFields */
-static int decode_lean(lua_State *L) {
-    size_t size;
-    const char *text = luaL_checklstring(L, 1, &size);
-    kf_json_decode(L, text, size, KF_LEAN);
-    return 1;
-}
-
 static void check(int status) {
     if (status == LUA_OK) return;
     fprintf(stderr, "%s\n", luaL_tolstring(state, -1, NULL));
@@ -58,8 +49,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     kflua_open(state);
     check(luaL_loadfile(state, "spec/fuzz/targets.lua"));
     lua_pushcfunction(state, watch_lines);
-    lua_pushcfunction(state, decode_lean);
-    check(lua_pcall(state, 2, 1, 0));
+    check(lua_pcall(state, 1, 1, 0));
     lua_sethook(state, count_line, LUA_MASKLINE, 0);
     return 0;
 }

@@ -2,7 +2,7 @@
 local core = require "kflua.core" -- first, as it brings the searcher for the rest
 local History = require "kflua.run.history"
 
-local watch_lines, decode_lean = ...
+local watch_lines = ...
 local json, patch = core.json, core.patch
 
 --- What `parse` gives, or nil if it refuses. Any error but an Invalid one is a fault.
@@ -107,7 +107,7 @@ targets.watch = {
       if line:find("[^ \r]") then
         count = count + 1
         assert(lines[count] == line)
-        local lean, full = try(decode_lean, line), try(json.decode, line)
+        local lean, full = try(core.decode_object, line, "lean"), try(json.decode, line)
         assert(full == nil or lean ~= nil and (line:find("managedFields") or core.equal(lean, full)))
       end
     end

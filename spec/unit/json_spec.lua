@@ -80,6 +80,14 @@ describe("kf.json", function()
     end
   end)
 
+  it("passes over managedFields, whatever brackets, quotes and backslashes their strings hold", function()
+    for _, text in ipairs { "", "]", "[", '"]', "\\", "\\\\", '\\"]', '"' } do
+      local json = encode({ managedFields = { { [text] = { text } }, text }, name = text }, { sorted = true })
+      assert.same({ name = text }, core.decode_object(json, "lean"))
+    end
+    expect.raises("Invalid", "ends too soon", core.decode_object, '{"managedFields":["\\"]}', "lean")
+  end)
+
   it("says where a value cannot be written", function()
     local loop = {}
     loop[1] = loop

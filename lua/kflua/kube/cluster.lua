@@ -99,6 +99,7 @@ function Cluster:request(request)
   local ok, result = tasks.try(self.transport.send, self.transport, call)
   if not ok then return call.uncertain and self:recover(request, result) or error(result, 0) end
   local transfer <close> = result
+  if request.unread then return {} end
   local decoded, reply = pcall(transfer.json, transfer, detail_of(request))
   if decoded and type(reply) == "table" then return reply end
   error(

@@ -88,6 +88,7 @@ function objects.delete(send, object, grace)
     namespace = object.namespace,
     name = object.name,
     metadata_only = true,
+    unread = true,
   }
   request.body = { propagationPolicy = "Background", gracePeriodSeconds = grace }
   local ok, err = tasks.try(send, request)

@@ -17,6 +17,7 @@ local tasks = require "kflua.task"
 
 local TIDIERS = 8
 local MAX_UNTIDY = 500 -- finished pods that may wait to be deleted, before new items wait for them
+local WAKE_BATCH = 50 -- and how many must have gone before those items are woken
 
 ---@class kflua.ArrayOptions: kflua.StepOptions
 ---@field size? integer
@@ -131,7 +132,7 @@ local function start_tidiers(step, width)
       if not pcall(step.run.record.flush, step.run.record, entry.position, true) then return end
       entry.tidy()
       pending = pending - 1
-      changed:notify()
+      if pending <= MAX_UNTIDY - WAKE_BATCH then changed:notify() end
       core.sleep(0) -- a local delete never waits, and a burst of them would keep new items from starting
     end
   end
