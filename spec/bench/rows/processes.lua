@@ -10,13 +10,13 @@ bench.row("1,000 local `true` items, 2 at a time, recorded", function()
     return bench.command("kflua, " .. size, words, size .. " done")
   end
   local function peer(name, code, output) return bench.command(name, { "sh", "-c", code .. " && wc -l <log" }, output) end
-  local ours, parallel, xargs = bench.compare(
-    7,
+  local ours, large, parallel, xargs = bench.compare(
+    5,
     kflua(1000),
+    kflua(10000),
     peer("GNU parallel, with a job log", "seq 1000 | parallel -j2 --joblog log true", "1001"),
     peer("xargs", "seq 1000 | xargs -t -P2 -n1 true 2>log", "1000")
   )
-  local large = bench.compare(3, kflua(10000))
   bench.figure("wall, to GNU parallel's", ours.wall / parallel.wall, 0.5)
   bench.figure("wall, to xargs'", ours.wall / xargs.wall)
   bench.figure("wall for ten times the work, times", large.wall / ours.wall, 12)

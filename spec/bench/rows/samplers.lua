@@ -84,7 +84,7 @@ local PROBLEMS = {
 }
 
 local function with_optuna(problem, job)
-  local order = kf.json.encode(tables.merge(job, { space = core.copy(problem[2]) }))
+  local order = kf.json.encode(tables.merge(job, { space = core.copy(problem[2]) }), { sorted = true })
   local python = os.getenv("OPTUNA_PYTHON")
   local listener <close>, port = core.listen("127.0.0.1", 0)
   local process <close> =
