@@ -135,13 +135,27 @@ backends("api", "the client", function(world)
   end)
 
   it("deletes what an object owns", function()
-    local owner, owned = client:create(config_map("owner")), config_map("owned")
-    owned.metadata.ownerReferences =
-      { { apiVersion = "v1", kind = "ConfigMap", name = "owner", uid = owner.metadata.uid } }
-    client:create(owned)
-    client:delete("cm", "owner")
-    client:wait("cm", "owned", { deleted = true, timeout = 120 })
-    assert.is_false(client:exists("cm", "owned"))
+    local function create_owned(name, owner)
+      local owned, metadata = config_map(name), owner.metadata
+      owned.metadata.ownerReferences =
+        { { apiVersion = "v1", kind = "ConfigMap", name = metadata.name, uid = metadata.uid } }
+      return client:create(owned)
+    end
+    -- The local backend finds owners by a scan, then by its journal, and by a scan again once that has moved on.
+    for round, filler in ipairs { 0, 0, world.name == "local" and 40 or 0 } do
+      local owner, freed = client:create(config_map("owner")), "freed-" .. round
+      create_owned("grandchild", create_owned("child", owner))
+      create_owned(freed, owner)
+      client:patch("cm", freed, { metadata = { ownerReferences = kf.null } })
+      for i = 1, filler do
+        client:apply(config_map("filler", { a = ("x"):rep(450000) .. i }))
+      end
+      client:delete("cm", "owner")
+      for _, name in ipairs { "child", "grandchild" } do
+        client:wait("cm", name, { deleted = true, timeout = 120 })
+      end
+      assert.is_true(client:exists("cm", freed))
+    end
   end)
 
   it("answers a watch from too long ago with Expired", function()

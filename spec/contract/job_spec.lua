@@ -37,6 +37,13 @@ backends("node", "kf.job", function(world)
     expect.contains(result.stderr, "first | hello 00 01 ff\n")
   end)
 
+  it("carries a file of 1 MiB, whatever its bytes are", function()
+    local box =
+      world.sandbox { escapes = ("\27"):rep(1 << 20), lines = ("\n"):rep(1 << 20), zeros = "a\0" .. ("b"):rep(99) }
+    box:script 'print(kf.job({ name = "a", files = { "escapes", "lines", "zeros" }, command = "cat * | wc -c" }):wait().log_tail)'
+    assert.equal((2 << 20) + 101, tonumber(box:ok({ "p.lua" }).stdout))
+  end)
+
   it("names a failed step, its exit code and its last lines", function()
     local result = world
       .sandbox()

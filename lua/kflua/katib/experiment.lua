@@ -89,7 +89,7 @@ end
 
 ---@param pass kflua.ExperimentPass
 local function write_counts(pass)
-  local status, best = pass.status, decide.ranking(pass.decisions, pass.trials)[1] --[[@as table?]]
+  local status, best = pass.status, decide.best(pass.decisions, pass.trials) --[[@as table?]]
   status.trials = nil
   for _, class in ipairs(CLASSES) do
     local names = tables.map(

@@ -1,5 +1,6 @@
 --- The local backend: the verbs of the API, over a store on disk and a node of processes.
 local Node = require "kflua.local.node"
+local Owners = require "kflua.local.owners"
 local Store = require "kflua.local.store"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
@@ -16,6 +17,7 @@ local RUN_BY_NODE = { pods = true, jobs = true }
 ---@class kflua.Local: kflua.Backend
 ---@field store kflua.Store
 ---@field node kflua.Node
+---@field private owners kflua.Owners
 ---@field private runs_images boolean
 ---@field package watches table<kflua.Inbox, true>
 ---@field private ports table<string, integer>
@@ -43,6 +45,7 @@ function Local.open(settings, log)
     watches = {},
     ports = {},
   }, Local)
+  self.owners = Owners.new(self.store, SERVED)
   self.node = Node.new(self.store, {
     create = function(pod)
       return self:request {
@@ -102,7 +105,7 @@ function Local:list(request)
   local query, plural, items = request.query or {}, request.resource.plural, core.list()
   local matches = selector.matcher(query)
   local version, after = (query.continue or ""):match("^(%d+) (.*)$")
-  local metadata = { resourceVersion = version or tostring(self.store.journal:size()) }
+  local metadata = { resourceVersion = version or tostring(self.store:version()) }
   local key, value = (query.labelSelector or ""):match("^([%w./_-]+)=([%w._-]+)")
   for object in self.store:each(plural, request.namespace, key and ('"%s":"%s"'):format(key, value), after) do
     local own = object.metadata
@@ -206,18 +209,6 @@ function Local:write(request)
   return object
 end
 
----@private
----@param metadata table Of the owner.
-function Local:remove_owned(metadata)
-  for _, plural in ipairs(SERVED) do
-    for owned in self.store:each(plural, metadata.namespace, metadata.uid) do
-      for _, owner in ipairs(owned.metadata.ownerReferences or {}) do
-        if owner.uid == metadata.uid then self:remove(plural, owned, {}) end
-      end
-    end
-  end
-end
-
 --- A running pod is only marked; whoever runs it stops it, and then takes it away.
 ---@package
 ---@param plural string
@@ -226,10 +217,13 @@ end
 ---@return table?
 function Local:remove(plural, object, options)
   local metadata, change = object.metadata, nil
-  local cascades = options.propagationPolicy ~= "Orphan"
+  local function cascade()
+    if options.propagationPolicy == "Orphan" then return end
+    self.owners:disown(metadata, function(its_plural, owned) self:remove(its_plural, owned, {}) end)
+  end
   -- No collector would finish what a kill has cut short, so an owner that can make nothing more goes last.
   local goes_last = plural == "jobs" and Node.has_ended(object)
-  if cascades and goes_last then self:remove_owned(metadata) end
+  if goes_last then cascade() end
   local removed = self.store:edit(plural, object, function(current)
     change = plural == "pods" and not Node.has_ended(current) and "TERMINATING" or "DELETED"
     if change == "TERMINATING" then
@@ -248,7 +242,7 @@ function Local:remove(plural, object, options)
   end
   local run_id = tables.dig(metadata, "labels", "kflua/record") == "header" and metadata.labels["kflua/run"]
   if run_id then core.fs.remove(self:workspace(run_id).path) end
-  if cascades and not goes_last then self:remove_owned(metadata) end
+  if not goes_last then cascade() end
   return removed
 end
 

@@ -75,6 +75,12 @@ function Journal:read(from, to, tell)
   return from
 end
 
+--- Tells of the changes after a version, and gives the version after those.
+---@param version integer
+---@param tell kflua.JournalListener
+---@return integer
+function Journal:replay(version, tell) return self:read(version, self:size(), tell) end
+
 ---@private
 ---@type fun(self: kflua.Journal, plural: string, namespace: string, type: string, json: string)
 function Journal:tell(plural, namespace, type, json)

@@ -3,6 +3,7 @@ local Journal = require "kflua.local.journal"
 local core = require "kflua.core"
 local status = require "kflua.kube.status"
 local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
 
 local PRIVATE = tonumber("700", 8)
 local FORMAT = "1"
@@ -97,6 +98,18 @@ function Store:take_lock()
     core.sleep(0.001)
   end
   return tables.closer(function() lock:release() end)
+end
+
+--- The version up to which every change is in the files. Another process's is in the journal a moment sooner, while
+--- that holds the lock. A store that cannot be locked is read all the same.
+---@return integer
+function Store:version()
+  local is_locked, lock = false, nil
+  if self.lock or core.fs.stat(self.home .. "/lock") then
+    is_locked, lock = tasks.try(self.take_lock, self)
+  end
+  local _ <close> = is_locked and lock or nil
+  return self.journal:size()
 end
 
 --- The one way to change the store. `decide` gets the object or nil, and must not wait. It gives the new object

@@ -82,8 +82,8 @@ local function search_section(step, history)
     end)
   end
   for _, trial in ipairs(trials) do
-    best = decide.ranking(experiment, { trial, best })[1]
-    line[#line + 1] = trial.value and { x = trial.number, y = best.value }
+    best = decide.best(experiment, { trial, best })
+    line[#line + 1] = best and trial.value and { x = trial.number, y = best.value }
   end
   local names = core.keys(ranked[1].params)
   local by_name = tables.map(names, function(name)

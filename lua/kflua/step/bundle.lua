@@ -100,7 +100,8 @@ function Bundle:manifests(run_id, metadata)
   return tables.map(self.packs, function(pack)
     local data, binary = {}, {}
     for i, file in ipairs(pack.files) do
-      local is_text = utf8.len(file.content) and not file.content:find("[%z\1-\8]")
+      -- JSON writes a control character as six bytes, by which a file could outgrow a request.
+      local is_text = utf8.len(file.content) and #core.json.encode(file.content) <= 2 * #file.content + 2
       data["f" .. i], binary["f" .. i] =
         is_text and file.content or nil, not is_text and core.base64_encode(file.content) or nil
     end

@@ -46,18 +46,33 @@ function decide.value(experiment, seen)
   return value and math.abs(value) < math.huge and value or nil
 end
 
---- The best first. Of equals, the earlier.
+--- Of equals, the earlier is the better.
+---@param experiment kflua.Experiment
+---@param a kflua.Trial
+---@param b kflua.Trial
+---@return boolean
+local function is_better(experiment, a, b)
+  return loss_of(experiment, a.value) < loss_of(experiment, b.value) or a.value == b.value and a.number < b.number
+end
+
+---@param experiment kflua.Experiment
+---@param trials kflua.Trial[]
+---@return kflua.Trial?
+function decide.best(experiment, trials)
+  local best
+  for _, trial in ipairs(trials) do
+    if trial.value and (not best or is_better(experiment, trial, best)) then best = trial end
+  end
+  return best
+end
+
+--- Those with a value, the best first.
 ---@param experiment kflua.Experiment
 ---@param trials kflua.Trial[]
 ---@return kflua.Trial[]
 function decide.ranking(experiment, trials)
   local ranked = tables.map(trials, function(trial) return trial.value and trial or nil end)
-  table.sort(
-    ranked,
-    function(a, b)
-      return loss_of(experiment, a.value) < loss_of(experiment, b.value) or a.value == b.value and a.number < b.number
-    end
-  )
+  table.sort(ranked, function(a, b) return is_better(experiment, a, b) end)
   return ranked
 end
 
@@ -88,7 +103,7 @@ end
 ---@param is_exhausted? boolean The sampler has no more points.
 ---@return { state: "Succeeded"|"Failed", reason: string, message: string }?
 function decide.verdict(experiment, trials, is_exhausted)
-  local counts, best = decide.tally(trials), decide.ranking(experiment, trials)[1]
+  local counts, best = decide.tally(trials), decide.best(experiment, trials)
   if best and experiment.goal and loss_of(experiment, best.value) <= loss_of(experiment, experiment.goal) then
     return { state = "Succeeded", reason = "GoalReached", message = "the goal is reached" }
   end

@@ -89,7 +89,7 @@ end
 ---@private
 ---@param step kflua.Step
 function Tuning:show(step)
-  local counts, best = decide.tally(self.trials), decide.ranking(self.experiment, self.trials)[1]
+  local counts, best = decide.tally(self.trials), decide.best(self.experiment, self.trials)
   local progress = step.progress or { adopted = #self.trials - counts.Running }
   progress.total, progress.running = self.experiment.trials or #self.trials, counts.Running
   progress.succeeded, progress.failed = counts.Succeeded + counts.EarlyStopped, counts.Failed
@@ -113,7 +113,7 @@ function Tuning:conclude(step, trial, outcome)
   end
   if trial.state == "Failed" and decide.tally(self.trials).Failed <= FAILURES_SHOWN then
     say("trial %d failed: %s", trial.number, trial.message)
-  elseif trial == decide.ranking(self.experiment, self.trials)[1] then
+  elseif trial == decide.best(self.experiment, self.trials) then
     say(
       "best so far: %s=%s in trial %d (%s)",
       self.experiment.objective,
@@ -251,7 +251,7 @@ function tune.start(run, fields)
     run = function(step) return self:perform(step) end,
     complete = function(_, result)
       result.trials = tune.recorded(run.record.history, name)
-      result.best = core.copy(decide.ranking(experiment, result.trials)[1])
+      result.best = core.copy(decide.best(experiment, result.trials))
       result.metrics = result.best and result.best.metrics or result.metrics
     end,
   })
