@@ -117,7 +117,9 @@ static int start(lua_State *L, int lock, bool keeps_input) {
     posix_spawn_file_actions_init(&actions);
     /* The lock is moved clear first, as it might have the channel's number. */
     int spare = p->supervised ? fcntl(lock, F_DUPFD_CLOEXEC, SUPERVISOR_LOCK + 1) : -1;
-    int problem = posix_spawn_file_actions_adddup2(&actions, ends[1], p->supervised ? SUPERVISOR_CHANNEL : 1);
+    int problem = p->supervised && spare < 0 ? errno : 0;
+    if (!problem)
+        problem = posix_spawn_file_actions_adddup2(&actions, ends[1], p->supervised ? SUPERVISOR_CHANNEL : 1);
     if (p->supervised && !problem)
         problem = posix_spawn_file_actions_adddup2(&actions, spare, SUPERVISOR_LOCK);
     if (!keeps_input && !problem)

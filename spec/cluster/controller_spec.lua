@@ -66,7 +66,7 @@ cluster.describe("node", "kflua controller", function()
     expect.contains(kf.condition(await(killed, "Failed"), "Failed").message, "backoff limit of 3")
     counter:cancel()
     assert.equal(4, #core.keys(pods))
-    local text = kf.http.request({ url = metrics }).body
+    local text = cluster.metrics_with(metrics, "failed_total")
     expect.contains(
       text,
       ('training_operator_jobs_failed_total{framework="tensorflow",job_namespace="%s"} 1\n'):format(client.namespace)

@@ -101,6 +101,12 @@ cluster.describe("node", "on a real node", function()
         },
         { job("no account", { service_account = "absent" }), "ConfigError", 'serviceaccount "absent" not found' },
         { job("no gpu", { gpus = 64, start_timeout = 15 }), "StartTimeout", "Insufficient nvidia.com/gpu" },
+        {
+          job("no scheduler", { scheduler = "absent", start_timeout = 15 }),
+          "StartTimeout",
+          "the scheduler 'absent' has not",
+        },
+        { job("no sandbox", { memory = "64Ki", start_timeout = 25 }), "StartTimeout", "pod sandbox" },
       }
       for _, case in ipairs(cases) do
         local result = case[1]:settle()
@@ -108,6 +114,29 @@ cluster.describe("node", "on a real node", function()
         expect.contains(result.message, case[3])
       end
       assert.same({}, client:list("jobs"))
+    end)
+  end)
+
+  it("an init container that runs, and an image that is being pulled, are named and are no error", function()
+    kf.run(options, function()
+      local init = { name = "fetch", image = cluster.BUSYBOX, command = { "sleep", "600" } }
+      local spec = { initContainers = { init }, terminationGracePeriodSeconds = 0 }
+      local slow = kf.job { name = "init", command = "true", pod = { spec = spec } }
+      assert.equal("its init container fetch is running", await_reason(slow, "Preparing").message)
+      slow:cancel()
+
+      -- Nothing can be pulled here, so the kubelet's events are made up, for a pod that no kubelet has.
+      local step = kf.job { name = "pull", command = "true", scheduler = "absent" }
+      await_reason(step, "Unschedulable")
+      local pod = client:list("pods", { selector = "kflua/step=pull" })[1].metadata
+      for _, case in ipairs { { "Warning", "FailedMount", "ConfigError" }, { "Normal", "Pulling", "Pulling" } } do
+        local type, reason, wait = table.unpack(case)
+        local about = { kind = "Pod", namespace = pod.namespace, name = pod.name, uid = pod.uid }
+        local event = { type = type, reason = reason, message = "said " .. reason, involvedObject = about }
+        client:create(tables.merge(event, { apiVersion = "v1", kind = "Event", metadata = { generateName = "e-" } }))
+        assert.equal(event.message, await_reason(step, wait).message)
+      end
+      step:cancel()
     end)
   end)
 

@@ -115,7 +115,7 @@ cluster.describe("node", "an Experiment under kflua controller", function()
       "its Trials to go",
       function() return not client:list("trials")[1] and not client:list("jobs")[1] end
     )
-    local text, counts = kf.http.request({ url = metrics }).body, {}
+    local text, counts = cluster.metrics_with(metrics, "katib_experiment_deleted_total"), {}
     for name, value in text:gmatch("katib_experiment_(%a+)_total%b{} (%d+)") do
       counts[name] = tonumber(value)
     end

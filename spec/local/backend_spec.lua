@@ -45,6 +45,22 @@ describe("the local backend", function()
     assert.equal(("drwx\n\n"):rep(7), result.stdout)
   end)
 
+  it("says so when it has no descriptor left for another pod", function()
+    local box = shell.sandbox():script 'kf.array { name = "a", size = 60, parallelism = 60, command = "sleep 600" }'
+    expect.exit(
+      box:spawn({ "sh", "-c", 'ulimit -n 40; exec "$0" p.lua', shell.kflua }):wait(),
+      1,
+      "too many open files"
+    )
+  end)
+
+  it("fails a job that makes a pipe or a folder of its output", function()
+    for _, maker in ipairs { "mkfifo", "mkdir" } do
+      local box = shell.sandbox():script(('kf.job { name = "a", command = "%s $KFLUA_OUTPUT" }'):format(maker))
+      expect.exit(box:run { "p.lua" }, 1, "not a plain file")
+    end
+  end)
+
   it("holds back pods by their cpu requests, and no others", function()
     kf.run(options, function()
       local cores, block = core.system.cores(), "until [ -e {{workspace}}/go ]; do sleep 0.01; done"

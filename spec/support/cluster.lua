@@ -146,4 +146,12 @@ function cluster.controller(box, ...)
   return process, ("http://127.0.0.1:%s/metrics"):format(process:await("on port (%d+)"))
 end
 
+--- The controller's metrics, once they have a counter. It counts a write when the reply comes, which a watch may beat.
+function cluster.metrics_with(url, name)
+  return shell.eventually(name, function()
+    local text = kf.http.request({ url = url }).body
+    return text:find(name, 1, true) and text
+  end)
+end
+
 return cluster

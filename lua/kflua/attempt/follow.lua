@@ -1,5 +1,6 @@
 --- Follows an attempt whose objects exist, through the run's watches, until it has ended.
 local Cache = require "kflua.kube.cache"
+local Delays = require "kflua.attempt.delays"
 local Reader = require "kflua.attempt.logs"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
@@ -9,10 +10,9 @@ local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
-local PODS, EVENTS = resources.known.pods, resources.known.events
+local PODS = resources.known.pods
 local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events are watched too
 local DRAIN_SECONDS = 60
-local TELLING_EVENTS = tables.set "FailedCreate FailedCreatePod FailedMount"
 
 ---@class kflua.Follower
 ---@field view kflua.View
@@ -23,8 +23,7 @@ local TELLING_EVENTS = tables.set "FailedCreate FailedCreatePod FailedMount"
 ---@field private owners table<string, integer> The positions of the view's objects, by uid.
 ---@field private pumps table<kflua.SeenPod, kflua.core.Task>
 ---@field private open kflua.Closable[]
----@field private heard table<string, true> The uids whose events are being watched.
----@field private warning? { uid: string, reading: kflua.Reading }
+---@field private delays? kflua.Delays
 ---@field private pod_query table
 ---@field private failure? kflua.Error
 ---@field private changed kflua.core.Signal
@@ -58,7 +57,6 @@ function Follower:see_pod(pod, is_gone)
   if not seen then
     seen = { pod = pod, reading = reading.of(pod, is_gone) }
     self.by_uid[uid], self.view.pods[#self.view.pods + 1] = seen, seen
-    if self.warning and self.owners[self.warning.uid] then self.warning = nil end
   elseif not has_ended(seen.reading) then
     seen.reading = reading.of(pod, is_gone)
   end
@@ -106,7 +104,7 @@ function Follower.new(attempt)
     reader = Reader.new(attempt.step),
     changed = core.signal(),
   }
-  self.by_uid, self.owners, self.pumps, self.open, self.heard = {}, {}, {}, {}, {}
+  self.by_uid, self.owners, self.pumps, self.open = {}, {}, {}, {}
   return setmetatable(self, Follower)
 end
 
@@ -176,26 +174,14 @@ function Follower:refresh()
   end
 end
 
---- That a Job's pod is over quota, or that a Secret's volume is missing, shows only in events.
 ---@private
-function Follower:hear_events()
-  local cache = self.run:cache(EVENTS, self.attempt.places[1].namespace)
-  for uid in pairs(tables.merge(self.owners, self.by_uid)) do
-    if not self.heard[uid] then
-      local function hear(type, event)
-        local is_moot = self.owners[uid]
-          and not self.by_uid[uid]
-          and #self.view.pods >= (self.attempt.workload.pods or 1)
-        if type == "ERROR" or type == "DELETED" or not TELLING_EVENTS[event.reason] or is_moot then return end
-        self.warning = { uid = uid, reading = reading.of_refusal((event.message or ""):gsub("^Error creating: ", "")) }
-        self:wake()
-      end
-      self.heard[uid], self.open[#self.open + 1] = true, cache:listen(uid, hear)
-      for _, event in pairs(cache:members(uid)) do
-        hear("ADDED", event)
-      end
-    end
+---@return kflua.Reading?
+function Follower:explain_delay()
+  if not self.delays then
+    self.delays = Delays.new(self.attempt, function() self:wake() end)
+    self.open[#self.open + 1] = self.delays
   end
+  return self.delays:explain(self.view)
 end
 
 --- An item's log is read once, when it has ended. Any other is followed from its start.
@@ -293,13 +279,12 @@ function Follower:await_end(launched, report)
     self.dirty = false
     local status, is_doubtful = self.attempt.workload.judge(self.view)
     if status.state == "Waiting" and status.reason == "Starting" then
-      if confirm_at == math.huge then self:hear_events() end
-      status = self.warning and self.warning.reading or status
+      status = confirm_at == math.huge and self:explain_delay() or status
     elseif status.state == "Running" then
       -- Our own clock, unless the pod began before we were looking.
       local head_start = self.attempt.is_old and status.started_at and math.max(core.time.now() - status.started_at, 0)
         or 0
-      clock.running, self.warning = clock.running or core.now() - head_start, nil
+      clock.running = clock.running or core.now() - head_start
     end
     self:read_logs(false)
     local deadline, failure = self:limit(status, clock)

@@ -1,5 +1,6 @@
 --- What a pod's status, or a refusal, means for an attempt. These functions are pure.
 local core = require "kflua.core"
+local format = require "kflua.base.format"
 local tables = require "kflua.base.tables"
 
 local reading = {}
@@ -23,6 +24,16 @@ local WAITS = {
   CreateContainerConfigError = "ConfigError",
   CreateContainerError = "ConfigError",
 }
+local REFUSALS = tables.set "FailedCreate FailedCreatePod FailedMount"
+local DELAYS = {
+  Pulling = "Pulling",
+  FailedAttachVolume = "Preparing",
+  FailedCreatePodContainer = "Preparing",
+  FailedCreatePodSandBox = "Preparing",
+  FailedMapVolume = "Preparing",
+  FailedPrepareDynamicResources = "Preparing",
+  NetworkNotReady = "Preparing",
+}
 local HOPELESS = tables.set "InvalidImageName ErrImageNeverPull"
 
 -- The kubelet cuts each termination message to 4 KiB, and all those of a pod to 12 KiB.
@@ -41,6 +52,7 @@ function reading.trim(pod)
   pod.spec = {
     containers = only_names(spec.containers),
     initContainers = spec.initContainers and only_names(spec.initContainers),
+    schedulerName = spec.schedulerName,
     schedulingGates = spec.schedulingGates,
     terminationGracePeriodSeconds = spec.terminationGracePeriodSeconds,
   }
@@ -130,8 +142,10 @@ local function waiting(pod)
       message = message,
     }
   end
+  local initializing
   for _, list in ipairs { "initContainerStatuses", "containerStatuses" } do
     for _, container in ipairs(dig(pod, "status", list) or {}) do
+      if list == "initContainerStatuses" and dig(container, "state", "running") then initializing = container.name end
       local state = dig(container, "state", "waiting")
       if state and WAITS[state.reason] then
         return {
@@ -143,7 +157,8 @@ local function waiting(pod)
       end
     end
   end
-  return { state = "Waiting", reason = "Starting" }
+  if not initializing then return { state = "Waiting", reason = "Starting" } end
+  return { state = "Waiting", reason = "Preparing", message = ("its init container %s is running"):format(initializing) }
 end
 
 ---@param pod table
@@ -231,6 +246,28 @@ function reading.of_refusal(message)
   return { state = "Waiting", reason = "Quota", message = quota }
 end
 
+--- What an event about a pod or its owner says of a wait, if anything.
+---@param event table
+---@return kflua.Reading?
+function reading.of_event(event)
+  local message = event.message or ""
+  if REFUSALS[event.reason] then return reading.of_refusal((message:gsub("^Error creating: ", ""))) end
+  return DELAYS[event.reason] and { state = "Waiting", reason = DELAYS[event.reason], message = message }
+end
+
+--- A scheduler that is not installed says nothing at all. This is for a pod that has been waiting for a while.
+---@param pod table
+---@return kflua.Reading?
+function reading.of_neglect(pod)
+  local scheduler = dig(pod, "spec", "schedulerName")
+  if not scheduler or core.condition(pod, "PodScheduled") then return nil end
+  return {
+    state = "Waiting",
+    reason = "Unschedulable",
+    message = ("the scheduler '%s' has not looked at it"):format(scheduler),
+  }
+end
+
 --- Turns the termination message into `outputs`. One that was cut, or is no JSON, fails a success.
 ---@param ended kflua.Reading
 ---@return kflua.Result
@@ -247,6 +284,7 @@ function reading.result(ended)
   local ok, outputs = false, ("it has %d bytes or more; put large data in the workspace"):format(ended.output_limit)
   if #ended.output < ended.output_limit then
     ok, outputs = pcall(core.json.decode, ended.output)
+    if not ok then outputs = ("%s; it holds: %s"):format(outputs, format.clip(format.line(ended.output), 80)) end
   end
   if ok then
     result.outputs = outputs

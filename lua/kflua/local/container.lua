@@ -117,6 +117,17 @@ function container.start(node, pod, spec)
   return node.supervisors:run(strings)
 end
 
+--- What a program has left there need not be a file that can be read, and a pipe would block for ever.
+---@param path string
+---@return string?
+local function read_message(path)
+  local ok, text = pcall(function()
+    local kind = core.fs.stat(path)
+    return kind and (kind == "file" and core.fs.read(path, 0, MAX_MESSAGE) or error("not a plain file", 0))
+  end)
+  return text and (ok and text or ("(%s)"):format(text))
+end
+
 --- A container's `terminated` state, from what its supervisor reported. Nil if that says nothing.
 ---@param folder string
 ---@param name string
@@ -128,7 +139,7 @@ function container.ending(folder, name, report)
   )
   if not code then return nil end
   local micros, cause = problem:match("^(%d+) (.*)$")
-  local message = cause ~= "" and cause or core.fs.read(("%s.%s.message"):format(folder, name), 0, MAX_MESSAGE)
+  local message = cause ~= "" and cause or read_message(("%s.%s.message"):format(folder, name))
   return {
     exitCode = math.tointeger(tonumber(code)),
     reason = cause ~= "" and "StartError" or code == "0" and "Completed" or "Error",

@@ -186,25 +186,39 @@ local function key_of(object) return tables.dig(object.metadata, "labels", "kflu
 
 --- The one watch on this run's objects of a resource. They are grouped by attempt.
 ---@param resource kflua.Resource
----@param namespace? string
+---@param namespace string
 ---@return kflua.Cache
 function Run:cache(resource, namespace)
-  namespace = namespace or self:backend().namespace
-  local name = ("%s.%s/%s"):format(resource.plural, resource.group, namespace)
-  if not self.caches[name] then
-    local query, options = { labelSelector = "kflua/run=" .. self.id }, { group = key_of }
-    if resource.kind == "Pod" then
-      options.trim = require("kflua.attempt.reading").trim
-    elseif resource.kind == "Event" then -- they carry no labels
-      query, options.group =
-        { fieldSelector = "type=Warning" }, function(event) return tables.dig(event, "involvedObject", "uid") end
-    end
-    self.caches[name] = require("kflua.kube.cache").start(
+  local name, is_pod = ("%s.%s/%s"):format(resource.plural, resource.group, namespace), resource.kind == "Pod"
+  self.caches[name] = self.caches[name]
+    or require("kflua.kube.cache").start(self:backend(), {
+      resource = resource,
+      namespace = namespace,
+      query = { labelSelector = "kflua/run=" .. self.id },
+      brief = is_pod,
+    }, { group = key_of, trim = is_pod and require("kflua.attempt.reading").trim or nil })
+  return self.caches[name]
+end
+
+---@param event table
+local function trim_event(event)
+  event.involvedObject = { uid = tables.dig(event, "involvedObject", "uid") }
+  event.source, event.related, event.series = nil, nil, nil
+end
+
+--- The one watch on the events that a field selector picks, as events carry no labels. They are grouped by the uid of
+--- what they are about.
+---@param selector string
+---@param namespace string
+---@return kflua.Cache
+function Run:events(selector, namespace)
+  local name, events = ("events %s/%s"):format(selector, namespace), require("kflua.kube.resources").known.events
+  self.caches[name] = self.caches[name]
+    or require("kflua.kube.cache").start(
       self:backend(),
-      { resource = resource, namespace = namespace, query = query, brief = resource.kind == "Pod" },
-      options
+      { resource = events, namespace = namespace, query = { fieldSelector = selector } },
+      { group = function(event) return event.involvedObject.uid end, trim = trim_event }
     )
-  end
   return self.caches[name]
 end
 

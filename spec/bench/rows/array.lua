@@ -62,21 +62,21 @@ end
 
 bench.row("An array of 10,000 pods, from create to delete", function()
   local items = {}
-  for i = 1, 2000 do
+  for i = 1, 10000 do
     items[i] = bench.pod("p" .. i, 800)
   end
   local list = bench.json("list.json", { apiVersion = "v1", kind = "List", items = items })
   local function create()
     local result = bench.run(bench.kubectl("-n", cluster.namespace().namespace, "create", "-f", list))
-    assert(result.stdout:find("pod/p2000 created", 1, true))
+    assert(result.stdout:find("pod/p10000 created", 1, true))
     return result
   end
   local function array(size)
     return { name = "kflua, " .. size, once = function() return run_array(size, 1) end }
   end
-  local kubectl, small = bench.compare(3, { name = "kubectl create, 2,000", once = create }, array(1000))
-  local large = bench.compare(1, array(10000))
-  bench.figure("CPU for a pod's life, to kubectl's create", large.cpu / 10000 / (kubectl.cpu / 2000), 1)
+  local small = bench.compare(3, array(1000))
+  local large, kubectl = bench.compare(1, array(10000), { name = "kubectl create, 10000", once = create })
+  bench.figure("CPU for a pod's life, to kubectl's create", large.cpu / kubectl.cpu, 1)
   bench.figure("RSS, MiB", large.rss, 64)
   bench.figure("CPU for ten times the work, times", large.cpu / small.cpu, 12)
 
