@@ -46,7 +46,7 @@ describe("the local backend", function()
   end)
 
   it("says so when it has no descriptor left for another pod", function()
-    local box = shell.sandbox():script 'kf.array { name = "a", size = 60, parallelism = 60, command = "sleep 600" }'
+    box:script 'kf.array { name = "a", size = 60, parallelism = 60, command = "sleep 600" }'
     expect.exit(
       box:spawn({ "sh", "-c", 'ulimit -n 40; exec "$0" p.lua', shell.kflua }):wait(),
       1,
@@ -56,7 +56,7 @@ describe("the local backend", function()
 
   it("fails a job that makes a pipe or a folder of its output", function()
     for _, maker in ipairs { "mkfifo", "mkdir" } do
-      local box = shell.sandbox():script(('kf.job { name = "a", command = "%s $KFLUA_OUTPUT" }'):format(maker))
+      box:script(('kf.job { name = "a", command = "%s $KFLUA_OUTPUT" }'):format(maker))
       expect.exit(box:run { "p.lua" }, 1, "not a plain file")
     end
   end)

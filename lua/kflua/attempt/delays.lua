@@ -5,7 +5,7 @@ local reading = require "kflua.attempt.reading"
 -- All of a namespace's events would be too many to hold.
 local WATCHES = { "type=Warning", "reason=Pulling" }
 
----@class kflua.Delays
+---@class kflua.Delays: kflua.Closable
 ---@field private attempt kflua.Attempt
 ---@field private on_news fun()
 ---@field private latest table<string, kflua.Reading|false> By the uid of each object whose events are heard.

@@ -212,11 +212,11 @@ end
 ---@param namespace string
 ---@return kflua.Cache
 function Run:events(selector, namespace)
-  local name, events = ("events %s/%s"):format(selector, namespace), require("kflua.kube.resources").known.events
+  local name, resource = ("events %s/%s"):format(selector, namespace), require("kflua.kube.resources").known.events
   self.caches[name] = self.caches[name]
     or require("kflua.kube.cache").start(
       self:backend(),
-      { resource = events, namespace = namespace, query = { fieldSelector = selector } },
+      { resource = resource, namespace = namespace, query = { fieldSelector = selector } },
       { group = function(event) return event.involvedObject.uid end, trim = trim_event }
     )
   return self.caches[name]

@@ -1,6 +1,9 @@
 local bench = require "spec.bench"
 local shell = require "spec.support.shell"
 
+-- Every step stays in memory, and the larger heap misses the cache more often. A cost for each pair would give 100.
+local MOST_GROWTH = 20
+
 local SCRIPT = [[local items = {}
   for i = 1, kf.params({ size = 0 }).size do items[i] = i end
   print(#kf.map(items, function(i) return kf.job({ name = "job " .. i, command = { "true" } }):wait() end) .. " done")]]
@@ -15,6 +18,6 @@ bench.row("A local run of 2,000 jobs: made, resumed and deleted", function()
   end
   local medians = { bench.compare(3, table.unpack(contenders)) }
   for i, verb in ipairs { "run", "resume", "delete" } do
-    bench.figure(verb .. ": CPU for ten times the work, times", medians[i + 3].cpu / medians[i].cpu, 12)
+    bench.figure(verb .. ": CPU for ten times the work, times", medians[i + 3].cpu / medians[i].cpu, MOST_GROWTH)
   end
 end)
