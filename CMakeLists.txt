@@ -60,7 +60,7 @@ else()
   target_link_libraries(kflua PRIVATE core PkgConfig::KFLUA_LUA)
 endif()
 
-# It starts once for every local pod, and a static program starts sooner.
+# One starts for each local container that finds none idle, and a static program starts sooner.
 add_executable(kflua-supervisor core/local/supervisor/main.c core/local/linux.c)
 check_linker_flag(C -static-pie KFLUA_CAN_LINK_STATICALLY)
 if(KFLUA_CAN_LINK_STATICALLY AND NOT KFLUA_SANITIZE AND NOT CMAKE_C_FLAGS MATCHES "-fsanitize")

@@ -117,6 +117,7 @@ static const char *text_field(lua_State *L, const char *field) {
 
 static void configure(lua_State *L, kf_session *session) {
     CURL *easy = session->model;
+    const char *proxy = text_field(L, "proxy");
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -131,7 +132,7 @@ static void configure(lua_State *L, kf_session *session) {
     curl_easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
 #endif
     session->credentials = kf_credentials_lend(easy, text_field(L, "ca"), text_field(L, "certificate"),
-                                               text_field(L, "key"), text_field(L, "proxy"));
+                                               text_field(L, "key"), proxy);
     if (session->credentials || set_pem(L, easy, "ca", CURLOPT_CAINFO_BLOB)) { /* and no other */
         curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
@@ -144,11 +145,10 @@ static void configure(lua_State *L, kf_session *session) {
         curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
         curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
     }
-    if (lua_getfield(L, 1, "proxy") == LUA_TSTRING) { /* and the environment has no say */
-        check(L, curl_easy_setopt(easy, CURLOPT_PROXY, lua_tostring(L, -1)));
+    if (proxy) { /* and the environment has no say */
+        check(L, curl_easy_setopt(easy, CURLOPT_PROXY, proxy));
         check(L, curl_easy_setopt(easy, CURLOPT_NOPROXY, ""));
     }
-    lua_pop(L, 1);
 }
 
 /* core.http_session(settings) */

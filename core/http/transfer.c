@@ -29,7 +29,6 @@ typedef struct transfer {
     long status;
     CURLcode code;
     int sends;
-    bool is_plain; /* it has set no option that the next transfer would not, so its handle can serve again */
     bool is_stream, repeatable, paused, too_large;
     char problem[CURL_ERROR_SIZE];
 } transfer;
@@ -68,7 +67,7 @@ static void end(transfer *t, CURLcode code) {
     if (t->session) {
         curl_multi_remove_handle(t->session->multi, t->easy);
         kf_link_remove(&t->link);
-        if (code == CURLE_OK && t->is_plain && t->session->spare_count < KF_SPARE_HANDLES) {
+        if (code == CURLE_OK && t->session->spare_count < KF_SPARE_HANDLES) {
             curl_easy_setopt(t->easy, CURLOPT_ERRORBUFFER, NULL);
             t->session->spares[t->session->spare_count++] = t->easy;
             t->easy = NULL;
@@ -116,6 +115,7 @@ static void add_line(lua_State *L, struct curl_slist **list) {
     lua_pop(L, 1);
 }
 
+/* The handle may have served before, so each option is set whether or not this request needs it. */
 static void set_request(lua_State *L, transfer *t) {
     size_t size;
     const char *method = luaL_checkstring(L, METHOD), *body = luaL_optlstring(L, BODY, NULL, &size);
@@ -140,8 +140,7 @@ static void set_request(lua_State *L, transfer *t) {
         curl_easy_setopt(t->easy, CURLOPT_CUSTOMREQUEST, method) ||
         curl_easy_setopt(t->easy, CURLOPT_ACCEPT_ENCODING, is_compressed ? "gzip" : NULL))
         luaL_error(L, "not enough memory");
-    if (strcmp(method, "HEAD") == 0) curl_easy_setopt(t->easy, CURLOPT_NOBODY, 1L);
-    t->is_plain = strcmp(method, "HEAD") != 0;
+    curl_easy_setopt(t->easy, CURLOPT_NOBODY, (long)(strcmp(method, "HEAD") == 0));
     curl_easy_setopt(t->easy, CURLOPT_HTTPHEADER, t->request_headers);
     curl_easy_setopt(t->easy, CURLOPT_CONNECT_TO, t->connect_to);
     curl_easy_setopt(t->easy, CURLOPT_TIMEOUT_MS, (long)fmin(ceil(luaL_optnumber(L, SECONDS, 0) * 1e3), 2e9));

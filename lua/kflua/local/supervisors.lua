@@ -42,9 +42,10 @@ end
 ---@param strings string[] Those of an order to run.
 ---@return kflua.Supervisor
 function Supervisors:run(strings)
-  local text = table.concat(strings, "\0") .. "\0"
-  if table.concat(strings):find("\0", 1, true) then error("arguments and variables must be text without a NUL", 0) end
-  local order = ("c1s4"):pack("R", text)
+  for _, text in ipairs(strings) do
+    if text:find("\0", 1, true) then error("arguments and variables must be text without a NUL", 0) end
+  end
+  local order = ("c1s4"):pack("R", table.concat(strings, "\0") .. "\0")
   while self.idle[1] do
     local supervisor = table.remove(self.idle)
     if supervisor.channel:write(order) then return supervisor end
