@@ -61,6 +61,11 @@ describe("the local backend", function()
     end
   end)
 
+  it("does not quote an output that is no JSON, which may be a secret", function()
+    box:script 'kf.job { name = "a", command = "echo hunter$((1 + 1)) >$KFLUA_OUTPUT" }'
+    expect.lacks(expect.exit(box:run { "p.lua" }, 1, "BadOutput").stderr, "hunter2")
+  end)
+
   it("holds back pods by their cpu requests, and no others", function()
     kf.run(options, function()
       local cores, block = core.system.cores(), "until [ -e {{workspace}}/go ]; do sleep 0.01; done"

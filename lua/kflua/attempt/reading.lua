@@ -1,6 +1,5 @@
 --- What a pod's status, or a refusal, means for an attempt. These functions are pure.
 local core = require "kflua.core"
-local format = require "kflua.base.format"
 local tables = require "kflua.base.tables"
 
 local reading = {}
@@ -284,7 +283,6 @@ function reading.result(ended)
   local ok, outputs = false, ("it has %d bytes or more; put large data in the workspace"):format(ended.output_limit)
   if #ended.output < ended.output_limit then
     ok, outputs = pcall(core.json.decode, ended.output)
-    if not ok then outputs = ("%s; it holds: %s"):format(outputs, format.clip(format.line(ended.output), 80)) end
   end
   if ok then
     result.outputs = outputs

@@ -117,15 +117,19 @@ function container.start(node, pod, spec)
   return node.supervisors:run(strings)
 end
 
---- What a program has left there need not be a file that can be read, and a pipe would block for ever.
----@param path string
+--- What a program has left there need not be a file that can be read, and a pipe would block for ever. The cause then
+--- ends its log, and the message is one that is no JSON.
+---@param prefix string Of the container's files.
 ---@return string?
-local function read_message(path)
+local function read_message(prefix)
   local ok, text = pcall(function()
+    local path = prefix .. ".message"
     local kind = core.fs.stat(path)
     return kind and (kind == "file" and core.fs.read(path, 0, MAX_MESSAGE) or error("not a plain file", 0))
   end)
-  return text and (ok and text or ("(%s)"):format(text))
+  if ok then return text end
+  pcall(core.fs.append, prefix .. ".log", ("kflua: $KFLUA_OUTPUT: %s\n"):format(text))
+  return "unreadable"
 end
 
 --- A container's `terminated` state, from what its supervisor reported. Nil if that says nothing.
@@ -139,7 +143,7 @@ function container.ending(folder, name, report)
   )
   if not code then return nil end
   local micros, cause = problem:match("^(%d+) (.*)$")
-  local message = cause ~= "" and cause or read_message(("%s.%s.message"):format(folder, name))
+  local message = cause ~= "" and cause or read_message(("%s.%s"):format(folder, name))
   return {
     exitCode = math.tointeger(tonumber(code)),
     reason = cause ~= "" and "StartError" or code == "0" and "Completed" or "Error",
