@@ -108,7 +108,7 @@ static void fail_with_unobserved_child(lua_State *L, kf_task *task) {
 
 /* A step belongs to the nearest scope, so a function may start one and return its handle. */
 static void hand_steps_up(kf_task *task) {
-    if (task->role != KF_CHILD || task->failed) return;
+    if ((task->role != KF_CHILD && task->role != KF_VITAL) || task->failed) return;
     for (kf_link *link = task->children.next, *next; link != &task->children; link = next) {
         next = link->next;
         if (KF_OWNER(link, sibling)->role == KF_STEP) adopt(task->parent, KF_OWNER(link, sibling));
@@ -153,19 +153,41 @@ static bool start_deferred(lua_State *L, kf_task *task) {
     return true;
 }
 
+/* Whether the error on top of the stack, which a task ended with, only says that it was cancelled. */
+static bool is_own_cancellation(lua_State *L, kf_task *task) {
+    if (!task->cancelled || task->lost_vital_child) return false;
+    kf_task_get(L, task, KF_REASON);
+    bool is_reason = lua_rawequal(L, -1, -2);
+    lua_pop(L, 1);
+    return is_reason || kf_is_error(L, -1, "Cancelled");
+}
+
+/* Fails a task with the error on top of the stack, which stays there, and makes its waits raise that error.
+ * It fails first, so that its other children see an ordinary cancellation. */
+static void interrupt(lua_State *L, kf_task *task) {
+    if (task->failed || task->cancelled) return;
+    task->lost_vital_child = true;
+    lua_pushvalue(L, -1);
+    fail(L, task);
+    cancel(L, task);
+}
+
 static int finish(lua_State *L, kf_task *task) {
     kf_task *parent = task->parent;
     lua_settop(L, 0);
     lua_rawgetp(L, LUA_REGISTRYINDEX, task);
     lua_getiuservalue(L, 1, KF_OUTCOME);
     bool is_fault = task->failed && !kf_is_error(L, 2, "Cancelled");
-    if (is_fault && parent && parent != task->loop->root) {
+    bool parent_can_fail = parent && parent != task->loop->root;
+    if (is_fault && parent_can_fail) {
         lua_pushvalue(L, 1);
         task_append(L, parent, KF_FAILURES);
     }
     task->done = true;
     kf_task_drop_timer(task);
     kf_link_remove(&task->sibling);
+    if (task->role == KF_VITAL && task->failed && parent_can_fail && !is_own_cancellation(L, task))
+        interrupt(L, parent);
     kf_notify(&task->ended);
     if (parent) kf_notify(&parent->child_ended);
     task->parent = NULL;
@@ -193,7 +215,9 @@ static int body_returned(lua_State *L, int status, lua_KContext ctx) {
     kf_task *task = kf_loop_of(L)->current;
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     lua_sethook(L, NULL, 0, 0);
-    if (status == LUA_OK || status == LUA_YIELD) {
+    if (status != LUA_OK && status != LUA_YIELD) {
+        fail(L, task);
+    } else if (!task->failed) {
         int count = lua_gettop(L) - 1;
         lua_createtable(L, count + 1, 0);
         lua_replace(L, 1);
@@ -201,8 +225,6 @@ static int body_returned(lua_State *L, int status, lua_KContext ctx) {
         lua_pushinteger(L, count);
         lua_rawseti(L, 1, 1);
         task_set(L, task, KF_OUTCOME);
-    } else {
-        fail(L, task);
     }
     return wind_down(L, LUA_OK, ctx);
 }
@@ -245,7 +267,7 @@ static kf_task *spawn(lua_State *L, kf_role role, int argument_count) {
 
 /* core.spawn(role, fn, ...) -> task */
 static int core_spawn(lua_State *L) {
-    static const char *const roles[] = {"child", "step", "scope", "daemon", NULL};
+    static const char *const roles[] = {"child", "vital", "step", "scope", "daemon", NULL};
     kf_role role = luaL_checkoption(L, 1, NULL, roles);
     luaL_checkany(L, 2);
     if (role != KF_DAEMON) kf_check_cancelled(L);

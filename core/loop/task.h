@@ -7,8 +7,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* The first four are described in lua/types/loop.lua. A shield is a child that cancellation passes over. */
-typedef enum kf_role { KF_CHILD, KF_STEP, KF_SCOPE, KF_DAEMON, KF_SHIELD } kf_role;
+/* The first five are described in lua/types/loop.lua. A shield is a child that cancellation passes over. */
+typedef enum kf_role { KF_CHILD, KF_VITAL, KF_STEP, KF_SCOPE, KF_DAEMON, KF_SHIELD } kf_role;
 
 /* The user values of a task. */
 enum {
@@ -36,7 +36,8 @@ typedef struct kf_task {
     kf_role role;
     unsigned ignored_cancels;
     bool waiting;
-    bool blocked; /* it waits by running the scheduler, so it is on the C stack */
+    bool blocked;          /* it waits by running the scheduler, so it is on the C stack */
+    bool lost_vital_child; /* which is what cancelled it */
     bool cancellable_wait, cancelled, abandoned, failed, observed, done;
 } kf_task;
 

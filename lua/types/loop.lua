@@ -6,6 +6,7 @@ local core = {}
 
 ---@alias kflua.core.Role
 ---| "child" # Its parent waits for it, and fails if it failed and nobody asked.
+---| "vital" # A child whose error, unless it is its own cancellation, at once cancels its parent and fails it.
 ---| "step" # A child that passes to the grandparent if its parent succeeds.
 ---| "scope" # A child that keeps its steps, and waits for them.
 ---| "daemon" # It has no parent. Its owner cancels it, and it must handle its own errors.
@@ -29,7 +30,7 @@ function core.shield(grace, fn, ...) end
 ---@param fn fun(ok: boolean, err: any)
 function core.defer(grace, fn) end
 
----@return kflua.Error? reason Set once the current task is cancelled.
+---@return any reason Set once the current task is cancelled. A vital child gives its error, which may be any value.
 function core.cancelled() end
 
 ---@return any context The value that the current task carries.

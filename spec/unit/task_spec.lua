@@ -104,6 +104,66 @@ describe("tasks", function()
   end)
 end)
 
+describe("a vital task", function()
+  local function outcome(fn)
+    local task = core.spawn("child", fn)
+    task:join()
+    return task:outcome()
+  end
+
+  it("interrupts its parent with its error, and the other children are cancelled", function()
+    local err, log = {}, {}
+    local ok, raised = outcome(function()
+      sleeper(log, "sibling")
+      core.defer(1, function(_, seen) log.deferred = seen end)
+      core.spawn("vital", error, err)
+      log.wait = select(2, pcall(core.sleep, FOREVER))
+      return "swallowed"
+    end)
+    assert.is_false(ok)
+    assert.equal(err, raised)
+    assert.equal(err, log.wait)
+    assert.equal(err, log.deferred)
+    assert.equal("Cancelled", log.sibling)
+  end)
+
+  it("passes its error up through vital parents, whatever the error is", function()
+    for _, err in ipairs { "boom", false, core.error("Cancelled", "something else was") } do
+      local ok, raised = outcome(function()
+        core.spawn("vital", function()
+          core.spawn("vital", error, err, 0)
+          core.sleep(FOREVER)
+        end)
+        core.sleep(FOREVER)
+      end)
+      assert.same({ false, err }, { ok, raised })
+    end
+  end)
+
+  it("interrupts a parent that has returned, or that cannot yield", function()
+    local function returned() core.spawn("child", core.sleep, FOREVER) end
+    for _, rest in ipairs { returned, function() coroutine.wrap(core.sleep)(FOREVER) end } do
+      local ok, raised = outcome(function()
+        core.spawn("vital", error, { "boom" })
+        rest()
+      end)
+      assert.same({ false, { "boom" } }, { ok, raised })
+    end
+  end)
+
+  it("leaves its parent alone when it succeeds or is cancelled", function()
+    local ok, result = outcome(function()
+      core.spawn("vital", core.sleep, 0):join()
+      local task = core.spawn("vital", core.sleep, FOREVER)
+      core.sleep(0)
+      task:cancel()
+      task:join()
+      return "whole"
+    end)
+    assert.same({ true, "whole" }, { ok, result })
+  end)
+end)
+
 describe("kf.all", function()
   it("keeps the order", function()
     assert.same(
