@@ -4,6 +4,7 @@
 #include "local/local.h"
 
 #include <limits.h>
+#include <pwd.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -21,6 +22,18 @@ static int system_hostname(lua_State *L) {
     char name[256] = "";
     gethostname(name, sizeof name - 1);
     lua_pushstring(L, name);
+    return 1;
+}
+
+/* system.user() -> the name of this process's account, or its number if it has no name */
+static int system_user(lua_State *L) {
+    char text[4096];
+    struct passwd entry, *found = NULL;
+    getpwuid_r(geteuid(), &entry, text, sizeof text, &found);
+    if (found)
+        lua_pushstring(L, found->pw_name);
+    else
+        lua_pushfstring(L, "%I", (lua_Integer)geteuid());
     return 1;
 }
 
@@ -59,9 +72,11 @@ static int system_own_file(lua_State *L) {
 
 void kf_open_system(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"cores", system_cores},       {"uptime", system_uptime},       {"hostname", system_hostname},
-        {"pid", system_pid},           {"pid_space", system_pid_space}, {"started", system_started},
-        {"terminal", system_terminal}, {"own_file", system_own_file},   {0},
+        {"cores", system_cores},         {"uptime", system_uptime},
+        {"hostname", system_hostname},   {"pid", system_pid},
+        {"pid_space", system_pid_space}, {"started", system_started},
+        {"terminal", system_terminal},   {"own_file", system_own_file},
+        {"user", system_user},           {0},
     };
     kf_set_library(L, "system", functions);
     lua_pushliteral(L, KFLUA_LIBEXEC);

@@ -16,6 +16,7 @@ local settings = {}
 ---@field image? string
 ---@field workspace? string
 ---@field scheduler? string
+---@field user? string
 ---@field run_id? string
 ---@field resume? string|boolean
 ---@field remote? boolean
@@ -91,6 +92,12 @@ local function resume(value)
   return run_id(value)
 end
 
+---@type kflua.Rule
+local function user(value)
+  if value == "" then return check.text(value) end
+  return check.word(value)
+end
+
 local paths = check.either(check.list(check.text), function(path) return check.list(check.text) { path } end)
 
 -- stylua: ignore
@@ -107,7 +114,9 @@ settings.all = {
   { name = "workspace", value = "CLAIM", rule = check.text, variable = "KFLUA_WORKSPACE_CLAIM",
     help = "The volume claim that holds workspaces on a cluster." },
   { name = "run-id", value = "ID", rule = run_id, once = true, help = "Make this run, or resume it." },
-  { name = "resume", rule = resume, once = true, help = "Resume the script's latest run, or --resume=ID." },
+  { name = "resume", rule = resume, once = true, help = "Resume your latest run of the script, or --resume=ID." },
+  { name = "user", value = "NAME", rule = user, trusted = true, rare = true,
+    help = "Whose runs these are, on whatever machine." },
   { name = "remote", rule = switch, once = true, help = "Run the driver itself as a Job in the cluster." },
   { name = "schedule", value = "CRON", rule = check.text, once = true, help = "Like --remote, as a CronJob." },
   { name = "driver-image", value = "IMAGE", rule = check.text, help = "An image with kflua, for --remote." },

@@ -92,6 +92,7 @@
 ---@field cores fun(): integer
 ---@field uptime fun(): number It goes on while the machine is suspended.
 ---@field hostname fun(): string
+---@field user fun(): string
 ---@field pid fun(): integer
 ---@field pid_space fun(): string?
 ---@field started fun(pid: integer): integer?

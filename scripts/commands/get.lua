@@ -17,7 +17,8 @@ local function describe(run)
   local now = kf.time.now()
   local facts = {
     { "Run:", run.id },
-    { "Script:", run.script },
+    { "Script:", run.path or run.script },
+    { "User:", run.user or "-" },
     { "State:", run.state },
     { "Started:", kf.time.format(run.created_at) },
   }
@@ -45,6 +46,7 @@ local function describe_job(job)
     { "CreateTime:", os.date("%Y-%m-%d %H:%M:%S", job.creationTimestamp) },
     { "GPUs:", ("%d allocated, %d requested"):format(job.allocatedGPUs, job.requestGPUs) },
   }
+  facts[#facts + 1] = job.user and { "User:", job.user }
   facts[#facts + 1] = job.message and { "Message:", job.message }
   facts[#facts + 1] = job.tensorboard and { "Tensorboard:", job.tensorboard }
   local instances, events =

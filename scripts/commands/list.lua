@@ -11,6 +11,7 @@ local function run_row(run)
     run.script,
     kf.format.duration(now - run.created_at),
     kf.format.duration(ended - run.created_at),
+    run.user or "-",
   }
 end
 
@@ -30,6 +31,7 @@ local function job_row(job)
     job.requestGPUs,
     is_active and job.allocatedGPUs or "N/A",
     node,
+    job.user or "-",
   }
 end
 
@@ -46,8 +48,8 @@ local function tabulate(heading, entries, row, all_namespaces)
   return kf.format.table(rows)
 end
 
-local RUNS = { "RUN", "STATE", "SCRIPT", "AGE", "DURATION" }
-local JOBS = { "NAME", "STATUS", "TRAINER", "DURATION", "GPU(Requested)", "GPU(Allocated)", "NODE" }
+local RUNS = { "RUN", "STATE", "SCRIPT", "AGE", "DURATION", "USER" }
+local JOBS = { "NAME", "STATUS", "TRAINER", "DURATION", "GPU(Requested)", "GPU(Allocated)", "NODE", "USER" }
 
 ---@type kflua.CommandScript
 return {
@@ -57,11 +59,12 @@ return {
   arguments = function(parser)
     parser:flag("-A --all-namespaces --allNamespaces", "In every namespace."):target("all_namespaces")
     parser:option("-T --type", "Only jobs of this kind."):argname("KIND")
+    parser:flag("--mine", "Only what you started.")
   end,
   run = function(args)
     local everywhere = args.all_namespaces
-    local runs = args.type and {} or kf.runs.list { all_namespaces = everywhere }
-    local jobs = kf.jobs.list { all_namespaces = everywhere, type = args.type }
+    local runs = args.type and {} or kf.runs.list { all_namespaces = everywhere, mine = args.mine }
+    local jobs = kf.jobs.list { all_namespaces = everywhere, type = args.type, mine = args.mine }
     kf.show(table.move(jobs, 1, #jobs, #runs + 1, table.move(runs, 1, #runs, 1, kf.list())), function()
       local tables = {}
       tables[#tables + 1] = not args.type and (runs[1] or not jobs[1]) and tabulate(RUNS, runs, run_row, everywhere)

@@ -59,11 +59,14 @@ return {
     local manifests = manifests_of(args)
     for _, manifest in ipairs(manifests) do
       if manifest.kind == "Experiment" then
-        return kf.katib.submit(manifests, { wait = args.wait or args.follow, alone = args.via == "jobs" })
+        return kf.katib.submit(
+          manifests,
+          { wait = args.wait or args.follow, alone = args.via == "jobs", file = args.filename }
+        )
       end
     end
     if args.via ~= "jobs" then return submit(manifests, args) end
-    kf.runs.name(manifests[1].metadata.name)
+    kf.runs.name(manifests[1].metadata.name, { own = true, file = args.filename })
     local step = kf.submit(manifests, { via = "jobs" })
     if not kf.setting("dry-run") then kf.show(step:wait(), function() return step.name .. " succeeded\n" end) end
   end,

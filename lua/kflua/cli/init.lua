@@ -113,7 +113,8 @@ local function run_command(call, script)
   local later = {}
   local arguments = require("kflua.cli.commands").parse(script, call.words, later)
   local chosen = choose(call, later)
-  local options = { script = script.name, folder = ".", configure = function() return chosen, {} end }
+  local options = { script = script.name, folder = ".", source = script.users and script.path or false }
+  function options.configure() return chosen, {} end
   return execute(call, options, function() return Scripts.load("commands", script).run(arguments) end)
 end
 

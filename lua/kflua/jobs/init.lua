@@ -2,6 +2,7 @@
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
+local origin = require "kflua.run.origin"
 local resources = require "kflua.kube.resources"
 local selector = require "kflua.kube.selector"
 local submitted = require "kflua.step.submitted"
@@ -107,6 +108,7 @@ function jobs.submit(manifests)
     return all[1]
   end
   local client = session:client()
+  job.metadata.annotations = tables.merge(job.metadata.annotations, origin.annotations(origin.person(session)))
   job = client:create(job)
   local owner = { apiVersion = job.apiVersion, kind = job.kind, name = job.metadata.name, uid = job.metadata.uid }
   for _, companion in ipairs(companions) do
@@ -142,11 +144,21 @@ function jobs.wait(job, options)
 end
 
 --- The newest first, with Arena's keys.
----@param options? { type?: string, all_namespaces?: boolean }
+---@param options? { type?: string, all_namespaces?: boolean, mine?: boolean }
 ---@return table[]
 function jobs.list(options)
-  options = check.options("kf.jobs.list", options, tables.merge(FINDING, { all_namespaces = check.boolean }))
+  options = check.options(
+    "kf.jobs.list",
+    options,
+    tables.merge(FINDING, { all_namespaces = check.boolean, mine = check.boolean })
+  )
   local found, pods = search(options), {}
+  if options.mine then
+    local me = origin.person(Session.current())
+    found = tables.map(found, function(each)
+      if origin.is_same_person(origin.of(each.job), me) then return each end
+    end)
+  end
   for _, each in ipairs(found) do
     each.matches = selector.matcher {
       labelSelector = selector.text(each.pods.selector or ""),

@@ -1,5 +1,6 @@
 --- A submitted job and its pods, under the keys that Arena gives them. This is pure.
 local core = require "kflua.core"
+local origin = require "kflua.run.origin"
 local pods_of = require("kflua.kube.pods").find
 local tables = require "kflua.base.tables"
 
@@ -38,6 +39,7 @@ return function(job, kind, pods, now)
     namespace = metadata.namespace,
     status = STATUSES[status.state] or status.reason == "Queued" and "QUEUING" or "PENDING",
     message = status.message,
+    user = dig(origin.of(job), "user"),
     trainer = job.kind:lower(),
     duration = ("%ds"):format(
       started and math.max((finished and core.time.parse(finished) or now) - core.time.parse(started), 0) // 1 or 0

@@ -82,7 +82,7 @@ end
 
 --- The work of `kflua submit -f`: creates the Experiment where that kind is served, and else runs it to its end.
 ---@param manifests table[] An Experiment, and perhaps the ConfigMap of its template.
----@param options { wait?: boolean, alone?: boolean }
+---@param options { wait?: boolean, alone?: boolean, file?: string }
 function katib.submit(manifests, options)
   local kf, run = require "kflua", require("kflua.run").current("kf.katib.submit")
   local session = run:session()
@@ -106,7 +106,7 @@ function katib.submit(manifests, options)
     kf.log.info("kflua runs this Experiment itself, so it waits for its end")
   end
   experiment.metadata.namespace = run:backend().namespace
-  kf.runs.name(experiment.metadata.name)
+  kf.runs.name(experiment.metadata.name, { own = true, file = options.file })
   local step = require("kflua.katib.alone")(run, experiment, source)
   if not session.preview then kf.show(step:wait(), function(result) return describe(result.best, objective) end) end
 end

@@ -4,6 +4,7 @@ local header = require "kflua.run.header"
 local luggage = require "kflua.remote.luggage"
 local names = require "kflua.kube.names"
 local naming = require "kflua.run.naming"
+local origin = require "kflua.run.origin"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -53,6 +54,7 @@ local function job_spec(run, bundle, name, run_id)
       field("JOB", "metadata.labels['batch.kubernetes.io/job-name']"),
       { name = "XDG_CONFIG_HOME", value = WORKDIR .. "/" .. luggage.CONFIG },
       { name = "KFLUA_PATH", value = WORKDIR .. "/" .. luggage.PATH },
+      { name = origin.VARIABLE, value = literal(core.json.encode(run:origin(), { sorted = true })) },
     },
     resources = { requests = { cpu = "50m", memory = "64Mi" } },
     volumeMounts = tables.append({ { name = "work", mountPath = WORKDIR } }, mounts),
@@ -97,6 +99,24 @@ local function put(backend, manifest, owner)
   return backend:request(tables.merge(place, { verb = "patch", patch_type = "merge", body = request.body }))
 end
 
+--- A schedule is named after its script, as somebody else's or another project's may be.
+---@param run kflua.Run
+---@param name string
+local function guard_schedule(run, name)
+  local session = run:session()
+  if session.preview then return end
+  local theirs = origin.of(require("kflua.resource").read("cronjobs", "/" .. name) or {})
+  local mine = run:origin() --[[@as kflua.Origin]]
+  if not theirs or origin.is_same_person(theirs, mine) and theirs.path == mine.path then return end
+  local news = ("the CronJob %s was made by %s"):format(name, origin.describe(theirs, mine))
+  if not session.settings.run_id then
+    error(
+      core.error("Usage", ("%s; --run-id gives yours another name, and --run-id %s replaces it"):format(news, name))
+    )
+  end
+  run.log:write("warn", news .. "; replacing it")
+end
+
 ---@param run kflua.Run
 ---@param bundle kflua.Bundle
 ---@return string id
@@ -109,10 +129,9 @@ local function schedule(run, bundle)
   local name = settings.run_id or names.slug(run.options.script:gsub("%.lua$", ""), 40)
   local labels = { ["kflua/script"] = naming.label(run.options.script) }
   local spec = { schedule = settings.schedule, jobTemplate = { spec = job_spec(run, bundle, name, "$(JOB)") } }
-  local owner = put(
-    backend,
-    { apiVersion = "batch/v1", kind = "CronJob", metadata = { name = name, labels = labels }, spec = spec }
-  )
+  guard_schedule(run, name)
+  local metadata = { name = name, labels = labels, annotations = origin.annotations(run:origin()) }
+  local owner = put(backend, { apiVersion = "batch/v1", kind = "CronJob", metadata = metadata, spec = spec })
   for _, map in ipairs(bundle:manifests(name, function(own) return { name = own, labels = labels } end)) do
     put(backend, map, owner)
   end
@@ -133,10 +152,14 @@ local function launch(run, bundle)
     )
   end
   local name = ("%s-driver-%s"):format(names.slug(run.id, 40), core.random_hex(2))
-  local waiting = header.new(run.id, run.options.script, { state = "Waiting", driver = name })
-  if found then waiting.data = { state = "Waiting", driver = name, finished = core.null, message = core.null } end
-  local owner = found and header.request(backend, run.id, { verb = "patch", patch_type = "merge", body = waiting })
-    or put(backend, waiting)
+  local waiting = header.new(run.id, run.options.script, { state = "Waiting", driver = name }, run:origin())
+  local owner
+  if found then
+    local data = { state = "Waiting", driver = name, finished = core.null, message = core.null }
+    owner = header.request(backend, run.id, { verb = "patch", patch_type = "merge", body = { data = data } })
+  else
+    owner = header.request(backend, run.id, { verb = "create", body = waiting })
+  end
   local ok, err = tasks.try(function()
     for _, map in ipairs(bundle:manifests(run.id, function(own) return run:metadata(own) end)) do
       put(backend, map, owner)

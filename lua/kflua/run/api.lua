@@ -6,6 +6,7 @@ local check = require "kflua.base.check"
 local core = require "kflua.core"
 local header = require "kflua.run.header"
 local objects = require "kflua.run.objects"
+local origin = require "kflua.run.origin"
 local pages = require "kflua.kube.pages"
 local reading = require "kflua.attempt.reading"
 local resources = require "kflua.kube.resources"
@@ -33,16 +34,16 @@ local function find(id)
 end
 
 --- The newest first.
----@param options? { all_namespaces?: boolean }
+---@param options? { all_namespaces?: boolean, mine?: boolean }
 ---@return kflua.RunSummary[]
 function runs.list(options)
-  local backend, everywhere =
-    Session.current():backend(),
-    check.options("kf.runs.list", options, { all_namespaces = check.boolean }).all_namespaces
-  return tables.map(
-    header.list(backend, not everywhere and backend.namespace or nil),
-    function(object) return header.summary(object, core.time.now()) end
-  )
+  options = check.options("kf.runs.list", options, { all_namespaces = check.boolean, mine = check.boolean })
+  local session = Session.current()
+  local backend, me = session:backend(), options.mine and origin.person(session)
+  return tables.map(header.list(backend, not options.all_namespaces and backend.namespace or nil), function(object)
+    if me and not origin.is_same_person(origin.of(object), me) then return nil end
+    return header.summary(object, core.time.now())
+  end)
 end
 
 ---@param id string
@@ -52,12 +53,20 @@ function runs.exists(id)
 end
 
 --- Gives the current run an id, unless the command line does. If that run exists, it is resumed.
+--- With `own`, that is only if it is the user's, and came from the same `file`; and a name that is no id is left unused.
 ---@param id? string
-function runs.name(id)
+---@param options? { own?: boolean, file?: string }
+function runs.name(id, options)
+  options = check.options("kf.runs.name", options, { own = check.boolean, file = check.text })
   local run = require("kflua.run").current("kf.runs.name")
-  local settings = run:session().settings
+  local settings, problem = run:session().settings, require("kflua.kube.names").label_problem(id)
   if run.id then core.misuse("kf.runs.name must come before the run's first step") end
-  if not settings.resume and not require("kflua.kube.names").label_problem(id) then
+  if problem and id ~= nil and not options.own then core.misuse("kf.runs.name: " .. problem) end
+  if options.file then run.options.source = options.file end
+  if problem then return end
+  if options.own then
+    run.options.default_id = id
+  elseif not settings.resume then
     settings.run_id = settings.run_id or id
   end
 end

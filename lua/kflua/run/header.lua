@@ -1,6 +1,7 @@
 --- A run's header: the ConfigMap that owns its objects, and says how it stands and who drives it.
 local core = require "kflua.core"
 local naming = require "kflua.run.naming"
+local origin = require "kflua.run.origin"
 local pages = require "kflua.kube.pages"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
@@ -30,11 +31,13 @@ end
 ---@param id string
 ---@param script string
 ---@param fields table<string, string>
+---@param from? kflua.Origin
 ---@return table
-function header.new(id, script, fields)
+function header.new(id, script, fields, from)
   local labels = { ["kflua/run"] = id, ["kflua/record"] = "header", ["kflua/script"] = naming.label(script) }
   local data = tables.merge({ format = header.FORMAT, script = script, created = core.time.format(nil, 6) }, fields)
-  return { apiVersion = "v1", kind = "ConfigMap", metadata = { name = naming.header(id), labels = labels }, data = data }
+  local metadata = { name = naming.header(id), labels = labels, annotations = origin.annotations(from) }
+  return { apiVersion = "v1", kind = "ConfigMap", metadata = metadata, data = data }
 end
 
 --- A request about a run's header.
@@ -75,10 +78,9 @@ end
 --- The newest first.
 ---@param backend kflua.Backend
 ---@param namespace? string
----@param script? string
 ---@return table[]
-function header.list(backend, namespace, script)
-  local query = { labelSelector = "kflua/record=header" .. (script and ",kflua/script=" .. naming.label(script) or "") }
+function header.list(backend, namespace)
+  local query = { labelSelector = "kflua/record=header" }
   local list = pages.all(backend, { resource = resources.known.configmaps, namespace = namespace, query = query })
   table.sort(
     list,
@@ -118,6 +120,8 @@ end
 ---@field id string
 ---@field namespace string
 ---@field script string
+---@field user? string Who started it.
+---@field path? string Where the script was.
 ---@field state "Running"|"Waiting"|"Detached"|"Succeeded"|"Failed"|"Cancelled"
 ---@field message? string
 ---@field driver? string Who holds it, if anyone is thought to.
@@ -133,12 +137,15 @@ function header.summary(object, now)
   local data, holder = object.data or {}, header.holder(object)
   local created = core.time.parse(data.created or object.metadata.creationTimestamp)
   local seen = data.renewed and core.time.parse(data.renewed) or created
+  local from = origin.of(object) or {}
   local alive = holder and header.is_alive(holder)
   if holder and alive == nil then alive = now - seen < 4 * header.LEASE_SECONDS end
   return {
     id = object.metadata.labels["kflua/run"],
     namespace = object.metadata.namespace,
     script = data.script,
+    user = from.user,
+    path = from.path,
     state = data.state == "Running" and not alive and "Detached" or data.state,
     message = data.message,
     driver = holder and alive and ("pid %s on %s"):format(holder.pid, holder.host) or nil,

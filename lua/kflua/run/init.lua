@@ -11,7 +11,9 @@ local tasks = require "kflua.task"
 local DETACH_SECONDS = 5 -- to write what is pending and hand back the lease
 
 ---@class kflua.RunOptions
----@field script string The name by which `--resume` finds its runs.
+---@field script string The name of the script or the command.
+---@field source? string|false The file by which `--resume` finds its runs, if that is not the script in `folder`.
+---@field default_id? string The id if the user gives none. Only the user's own run is resumed by it.
 ---@field folder string Where `files` are.
 ---@field configure fun(declared?: table<string, kflua.Param>): kflua.Settings, table Gives the parameters too. It is called as late as can be, since a script's parameters decide which flags are kflua's.
 ---@field sink fun(message: kflua.Message)
@@ -37,6 +39,7 @@ local DETACH_SECONDS = 5 -- to write what is pending and hand back the lease
 ---@field freed kflua.core.Signal Notified when one of its pods has ended.
 ---@field given table<string, any> Its parameters.
 ---@field private own_session? kflua.Session
+---@field private own_origin? kflua.Origin
 ---@field private declared? boolean
 ---@field private caches table<string, kflua.Cache>
 ---@field private opening kflua.Semaphore
@@ -74,24 +77,17 @@ function Run:abort(err)
   self.task:cancel(err)
 end
 
+---@return kflua.Origin?
+function Run:origin()
+  self.own_origin = self.own_origin or require("kflua.run.origin").of_run(self)
+  return self.own_origin
+end
+
 --- Chooses the id, and finds the run's header if it is one to resume.
 ---@return table?
 function Run:identify()
-  local settings, header = self:session().settings, require "kflua.run.header"
-  local id, found = type(settings.resume) == "string" and settings.resume or settings.run_id, nil
-  ---@cast id string?
-  if id and not settings.dry_run then
-    found = header.get(self:backend(), id)
-  elseif settings.resume and not settings.dry_run then
-    found = header.list(self:backend(), self:backend().namespace, self.options.script)[1]
-    id = found and found.metadata.labels["kflua/run"]
-    found = id and header.get(self:backend(), id)
-  end
-  if settings.resume and not found and not settings.dry_run then
-    local what = id and "run " .. id or "run of " .. self.options.script
-    error(core.error("Usage", ("there is no %s to resume in %s"):format(what, self:backend().title)))
-  end
-  self.id = self.id or id or require("kflua.run.naming").new_run(self.options.script)
+  local id, found = require("kflua.run.choose").take(self)
+  self.id = self.id or id
   return found
 end
 
@@ -107,7 +103,7 @@ function Run:begin(found)
       driver = not self:session().settings.driver_pod and core.null or nil,
     }
   else
-    lease:create(self.options.script, { params = core.json.encode(self.given) })
+    lease:create(self.options.script, { params = core.json.encode(self.given) }, self:origin())
   end
   self.lease = lease
   lease:keep(

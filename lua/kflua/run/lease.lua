@@ -79,12 +79,13 @@ end
 --- Makes the run. Raises AlreadyExists if another driver was quicker.
 ---@param script string
 ---@param fields table<string, string>
-function Lease:create(script, fields)
+---@param from? kflua.Origin
+function Lease:create(script, fields, from)
   self.renewed = core.system.uptime()
   self.header = header.request(
     self.backend,
     self.id,
-    { verb = "create", body = header.new(self.id, script, tables.merge(fields, self:claim())) }
+    { verb = "create", body = header.new(self.id, script, tables.merge(fields, self:claim()), from) }
   )
 end
 
