@@ -30,6 +30,7 @@ local options = {}
 ---@field queue? string
 ---@field labels? table<string, string>
 ---@field annotations? table<string, string>
+---@field metrics? string[] Only these are kept, and they are found in frameworks' own spellings too.
 ---@field retries? integer
 ---@field timeout? kflua.Duration
 ---@field start_timeout? kflua.Duration
@@ -39,6 +40,10 @@ local options = {}
 
 local absolute = check.rule("an absolute path", function(path) return type(path) == "string" and path:find("^/") end)
 local variable = check.rule("a variable's name", function(name) return name:find("^[%a_][%w_.-]*$") end)
+local metric = check.rule(
+  "a metric's name, of 128 bytes at most",
+  function(name) return type(name) == "string" and #name <= 128 and utf8.len(name) and name:find("^%C+$") end
+)
 
 ---@param rule kflua.Rule
 ---@return kflua.Rule
@@ -91,6 +96,7 @@ options.SHARED = {
   queue = names.label_value,
   labels = check.map(names.label_value, own_key),
   annotations = check.map(check.word, own_key),
+  metrics = check.list(metric),
   retries = check.integer(0),
   timeout = check.duration,
   start_timeout = check.duration,
