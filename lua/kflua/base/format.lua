@@ -68,6 +68,55 @@ function format.table(rows)
   return table.concat(lines)
 end
 
+---@param value any
+---@return string
+local function text_of(value)
+  if type(value) == "number" then return core.number_text(value) end
+  return core.valid_utf8(tostring(value))
+end
+
+--- Whether a table is a list with no hole and no named field.
+---@param value table
+---@return boolean
+function format.is_list(value)
+  local count = 0
+  for _ in pairs(value) do
+    count = count + 1
+    if value[count] == nil then return false end
+  end
+  return core.shape(value) == "list"
+end
+
+---@param value any
+---@param open table<table, true> The tables that it lies in.
+---@return any
+local function encodable(value, open)
+  if value == nil or value == core.null or type(value) == "boolean" then return value end
+  if type(value) == "number" and math.abs(value) < math.huge then return value end
+  if type(value) ~= "table" then return text_of(value) end
+  if open[value] then return "(itself)" end
+  open[value] = true
+  local copy
+  if format.is_list(value) then
+    copy = core.list()
+    for i, element in ipairs(value) do
+      copy[i] = encodable(element, open)
+    end
+  else
+    copy = {}
+    for key, element in pairs(value) do
+      copy[text_of(key)] = encodable(element, open)
+    end
+  end
+  open[value] = nil
+  return copy
+end
+
+--- A copy that JSON and YAML can hold. NaN, the infinities and whatever is not data become text, and so do keys.
+---@param value any
+---@return any
+function format.encodable(value) return encodable(value, {}) end
+
 --- Objects as a YAML stream, or as a List in JSON.
 ---@param objects table[]
 ---@param output? string

@@ -34,9 +34,9 @@ end
 ---@return any
 local function loggable(value, depth)
   if type(value) == "table" and depth < 20 and not core.is_error(value) then
-    local copy, is_list = {}, core.shape(value) == "list" and pcall(core.json.encode, value)
+    local copy, is_list = {}, format.is_list(value)
     for key, element in pairs(value) do
-      copy[is_list and key or tostring(key)] = loggable(element, depth + 1)
+      copy[is_list and key or core.valid_utf8(tostring(key))] = loggable(element, depth + 1)
     end
     return copy
   end
@@ -44,6 +44,7 @@ local function loggable(value, depth)
     and tonumber(("%.14g"):format(value))
     and (math.type(value) == "float" or math.abs(value) < 1e14)
   if is_exact or type(value) == "boolean" or value == core.null then return value end
+  if type(value) == "number" then return core.number_text(value) end
   return core.valid_utf8(tostring(value))
 end
 
