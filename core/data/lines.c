@@ -1,13 +1,11 @@
 #include "data/lines.h"
 
-#include "data/number.h"
+#include "data/buffer.h"
 
 #include <lauxlib.h>
-#include <math.h>
 #include <string.h>
-#include <strings.h>
 
-enum { MAX_LINE = 64 << 10, MAX_NAME = 128 };
+enum { MAX_LINE = 64 << 10 };
 
 /* core.split_lines(text) -> the whole lines, and the rest. A very long line is cut between characters. */
 static int split_lines(lua_State *L) {
@@ -31,42 +29,79 @@ static int split_lines(lua_State *L) {
     return 2;
 }
 
-static bool is_word(char c) { return ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || kf_is_digit(c) || c == '_'; }
+/* What a byte or an escape sequence does to the line that it is in. */
+typedef enum { SHOWS_NOTHING, SHOWS_A_BLANK, MOVES_CURSOR, ENDS_LINE } effect;
 
-static bool is_name(char c) { return is_word(c) || (c && strchr("-./@|", c)) || (c & 0x80); }
+static bool is_between(char c, char low, char high) { return c >= low && c <= high; }
 
-/* Returns the end of the number that starts here, or NULL: 3s and 1.2.3 are not numbers. */
-static const char *number_end(const char *text) {
-    static const char *const words[] = {"nan", "infinity", "inf"};
-    text += *text == '+' || *text == '-';
-    const char *end = kf_skip_decimal(text);
-    if (end) end = kf_skip_exponent(end);
-    for (size_t i = 0; !end && i < sizeof words / sizeof *words; i++)
-        if (strncasecmp(text, words[i], strlen(words[i])) == 0) end = text + strlen(words[i]);
-    return !end || is_word(*end) || (*end && strchr(".-:", *end) && kf_is_digit(end[1])) ? NULL : end;
+/* Skips what follows an ESC, as ECMA-48 has it. No sequence goes on past the end of a line. */
+static const char *skip_escape(const char *c, effect *does) {
+    *does = SHOWS_NOTHING;
+    if (*c == '[') {
+        for (c++; is_between(*c, ' ', '?');) c++;
+        if (!is_between(*c, '@', '~')) return c;
+        if (!strchr("mKhl", *c)) *does = MOVES_CURSOR;
+        return c + 1;
+    }
+    if (*c && strchr("]PX^_", *c)) {
+        c += strcspn(c, "\a\033\r\n");
+        return c + (*c == '\a');
+    }
+    if (*c && strchr("8DEM", *c)) *does = MOVES_CURSOR;
+    while (is_between(*c, ' ', '/')) c++;
+    return c + is_between(*c, '0', '~');
 }
 
-/* core.find_metrics(line) -> a list of name, value, name, value..., or nothing */
-static int find_metrics(lua_State *L) {
-    const char *line = luaL_checkstring(L, 1);
-    lua_Integer count = 0;
-    for (const char *equals = strchr(line, '='); equals; equals = strchr(equals + 1, '=')) {
-        const char *name_end = equals, *value = equals + 1 + strspn(equals + 1, " \t");
-        while (name_end > line && (name_end[-1] == ' ' || name_end[-1] == '\t')) name_end--;
-        const char *name = name_end;
-        while (name > line && is_name(name[-1])) name--;
-        /* A name that begins with a dash is a flag in a command line that the job has echoed. */
-        if (name == name_end || name_end - name > MAX_NAME || *name == '-' || !number_end(value)) continue;
-        if (count == 0) lua_newtable(L);
-        lua_pushlstring(L, name, (size_t)(name_end - name));
-        lua_rawseti(L, -2, ++count);
-        kf_push_number(L, kf_strtod(value, NULL));
-        lua_rawseti(L, -2, ++count);
+static const char *skip_control(const char *c, effect *does) {
+    if (*c == '\033') return skip_escape(c + 1, does);
+    if (*c == '\n') {
+        *does = ENDS_LINE;
+    } else if (*c == '\r' || *c == '\b') {
+        *does = MOVES_CURSOR;
+    } else {
+        *does = SHOWS_A_BLANK;
     }
-    return count > 0;
+    return c + 1;
+}
+
+/* core.split_drawn(text) -> each stretch of text that a terminal would draw in one go, without escape
+ * sequences; the rest, as it came; and the positions of the stretches that no newline follows. Such a one is
+ * never empty. */
+static int split_drawn(lua_State *L) {
+    enum { LINES = 2, REDRAWN };
+    size_t size;
+    const char *c = luaL_checklstring(L, 1, &size), *end = c + size, *rest = c;
+    lua_settop(L, 1);
+    lua_newtable(L);
+    lua_newtable(L);
+    kf_buffer line;
+    kf_buffer_init(L, &line);
+    for (lua_Integer count = 0;;) {
+        const char *start = c;
+        while ((unsigned char)*c >= ' ' || *c == '\t') c++;
+        if (c == end) break;
+        kf_buffer_add(&line, start, (size_t)(c - start));
+        effect does;
+        c = skip_control(c, &does);
+        if (does == SHOWS_A_BLANK) kf_buffer_add_char(&line, ' ');
+        if (does != MOVES_CURSOR && does != ENDS_LINE) continue;
+        rest = c;
+        if (does == MOVES_CURSOR && line.size == 0) continue;
+        kf_buffer_push(&line);
+        lua_rawseti(L, LINES, ++count);
+        line.size = 0;
+        if (does == ENDS_LINE) continue;
+        lua_pushboolean(L, true);
+        lua_rawseti(L, REDRAWN, count);
+    }
+    kf_buffer_release(&line);
+    lua_pushvalue(L, LINES);
+    lua_pushlstring(L, rest, (size_t)(end - rest));
+    lua_pushvalue(L, REDRAWN);
+    return 3;
 }
 
 void kf_open_lines(lua_State *L) {
-    static const luaL_Reg functions[] = {{"split_lines", split_lines}, {"find_metrics", find_metrics}, {0}};
+    static const luaL_Reg functions[] = {{"split_lines", split_lines}, {"split_drawn", split_drawn}, {0}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -1,4 +1,4 @@
-/* What jobs print: cutting it into lines, and finding name=value in them. */
+/* What jobs print, cut into lines. */
 #ifndef KF_DATA_LINES_H
 #define KF_DATA_LINES_H
 

@@ -3,6 +3,7 @@
 #include "data/error.h"
 #include "data/json.h"
 #include "data/lines.h"
+#include "data/metrics.h"
 #include "data/number.h"
 #include "data/options.h"
 #include "data/regex.h"
@@ -97,6 +98,7 @@ int luaopen_kflua_core(lua_State *L) {
     kf_open_apply(L);
     kf_open_diff(L);
     kf_open_lines(L);
+    kf_open_metrics(L);
     kf_open_regex(L);
     kf_open_descriptor(L);
     kf_open_session(L);

@@ -9,7 +9,8 @@
 ---@field state_machine fun(pending: any[], target: any[], hits?: integer, misses?: integer, min_interval?: number, poll_interval?: number): kflua.core.Machine
 ---@field condition fun(object: table, type: string, status?: string, must_be_current?: boolean): table?
 ---@field split_lines fun(text: string): string[], string The whole lines, and the rest.
----@field find_metrics fun(line: string): any[]? Names and values, in turn.
+---@field split_drawn fun(text: string): string[], string, table<integer, true> Lines without escape sequences, which a carriage return ends too; the rest; and those that no newline ended.
+---@field find_metrics fun(line: string, names?: string[]): any[]?, table<integer, kflua.MetricForm>? Names and values, in turn.
 ---@field bounded fun(instructions: integer, bytes: integer, fn: function, ...: any): boolean?, any
 ---@field suggest fun(algorithm: string, space: table[], points: number[], losses: (number|false)[], settings: table): number[]?, ("waiting"|"exhausted")?
 ---@field libexec string Where the supervisor was to be installed.

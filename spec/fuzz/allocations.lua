@@ -14,6 +14,7 @@ function workloads.codecs()
     assert(core.equal(value, core.json.decode(core.json.encode(value, { sorted = true }))))
     assert(core.equal(value, core.yaml.decode(core.yaml.encode(value))))
     assert(core.regex("(\\w)=(\\d)"):find_all("a=1") and core.find_metrics("a=1") and core.split_lines("a\nb"))
+    assert(core.find_metrics("val a=1 b: 2", { "b" }) and core.split_drawn(("a\27[m"):rep(2000) .. "\rb\nc"))
     assert(core.base64_decode(core.base64_encode(core.sha256(core.printable("\27[1m")))))
   end
 end

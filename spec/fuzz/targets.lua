@@ -1,6 +1,8 @@
 --- What must hold of each parser, whatever it is given, and the inputs that the fuzzer starts from.
 local core = require "kflua.core" -- first, as it brings the searcher for the rest
 local History = require "kflua.run.history"
+local Meter = require "kflua.metrics.meter"
+local Scanner = require "kflua.metrics.scanner"
 
 local watch_lines = ...
 local json, patch = core.json, core.patch
@@ -115,18 +117,42 @@ targets.watch = {
   end,
 }
 
+--- Each report in a log that comes in pieces of one size, as text.
+local function reports_in(log, size)
+  local reports = {}
+  local meter = Meter.new {
+    report = function(name, value)
+      assert(utf8.len(name) and math.type(value))
+      reports[#reports + 1] = ("%q %s"):format(name, core.number_text(value))
+    end,
+    retract = function(name) reports[#reports + 1] = name end,
+  }
+  meter:want({ "loss", "val loss", "a b" }, false)
+  local scanner = Scanner.new(meter)
+  for at = 1, #log, size do
+    scanner:feed(log:sub(at, at + size - 1))
+  end
+  scanner:finish(137)
+  table.sort(reports) -- the keys of an object come in any order
+  return table.concat(reports, "\n")
+end
+
 targets.metrics = {
   "epoch=1 val/loss = -2.5e-3, acc=nan --lr=3 t=3s\r\nx=Infinity\nrest",
+  "\27[1mval loss=\27[0m1,2 n=99999999999999999999\27[1G\27]0;t\27\\\27(B[0:01, 2s/it, loss=93%]\b\r?a=1&b=2 * c\n",
+  "I {'loss': tensor([[1.]], a=1), 'a b': '2'} - loss: np.float64(3)\n│ loss │ 1 │\n{\"loss\": 9007199254740993}\n",
   check = function(input)
     local lines, rest = core.split_lines(input)
     assert((table.concat(lines) .. rest):gsub("\r", "") == input:gsub("[\r\n]", ""))
     for _, line in ipairs(lines) do
-      local found = core.find_metrics(line) or {}
+      local found = core.find_metrics(line, { "loss", "a b" }) or {}
       for i = 1, #found, 2 do
         assert(line:find(found[i], 1, true) and math.type(found[i + 1]))
       end
       assert(utf8.len(core.printable(line)))
     end
+    assert(not table.concat((core.split_drawn(input))):find("[\0-\8\10-\31]"))
+    assert(reports_in(input, #input + 1) == reports_in(input, #input // 16 + 1))
   end,
 }
 

@@ -208,6 +208,7 @@ function Follower:drain()
   for seen, pump in pairs(self.pumps) do
     local is_over = has_ended(seen.reading) and seen.reading.reason ~= "Preempted" or not self.attempt.workload.label
     pump:join(is_over and DRAIN_SECONDS or 0.2)
+    self.reader:finish(seen.pod, seen.reading.exit_code)
   end
 end
 

@@ -1,64 +1,69 @@
 --- Reads an attempt's logs: to show them, for their metrics, and for their last lines.
+local Meter = require "kflua.metrics.meter"
+local Scanner = require "kflua.metrics.scanner"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
 local lines_of = require("kflua.kube.client").lines_of
 local reading = require "kflua.attempt.reading"
 local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
 local TAIL_LINES, TAIL_LINE_BYTES, TAIL_BYTES = 20, 400, 4000
-local MAX_METRICS = 200
 
 ---@class kflua.LogReader
 ---@field metrics table<string, number>
 ---@field ranges table<string, { min: number, max: number }>
 ---@field private step kflua.Step
----@field private count integer Of the metrics.
+---@field private meter kflua.Meter
+---@field private scanners table<string, kflua.Scanner> By pod, for the logs that were read to their end.
 ---@field private tails table<string, string[]> By pod; each is a ring, with the count of lines at 0.
 ---@field private latest? string
 local Reader = {}
 Reader.__index = Reader
 
-local decoder
+--- By run, the searches in which a trial has reported its objective plainly.
+---@type table<kflua.Run, table<string, true>>
+local plain_searches = setmetatable({}, { __mode = "k" })
 
---- The metrics in a line, as a list of name, value, name, value...
----@param line string
----@return any[]?
-function Reader.find_metrics(line)
-  if line:byte() ~= 123 then return core.find_metrics(line) end
-  decoder = decoder or require("cjson").new() -- it reads the NaN and Infinity that Python writes
-  local ok, object = pcall(decoder.decode, line)
-  if not ok then return core.find_metrics(line) end
-  local found = {}
-  for name, value in pairs(object) do
-    if type(value) == "number" and #name <= 128 then
-      found[#found + 1], found[#found + 2] = name, math.tointeger(value) or value
+--- Passes reports on to a step. Once one trial of a search has given a plain report, the others' progress bars are
+--- held back: early stopping would compare their batches with its epochs.
+---@param step kflua.Step
+---@return kflua.MetricListener
+local function listener_of(step)
+  local listener = {}
+  function listener.report(name, value, is_plain)
+    if not step.on_metric then return end
+    if step.parent and name == step.objective then
+      plain_searches[step.run] = plain_searches[step.run] or {}
+      local searches = plain_searches[step.run]
+      if searches[step.parent] and not is_plain then return end
+      if is_plain then searches[step.parent] = true end
     end
+    step.on_metric(name, value)
   end
-  return found
+  function listener.retract(name)
+    if name == step.objective and step.on_attempt then step.on_attempt() end
+  end
+  return listener
 end
 
 ---@param step kflua.Step
 ---@return kflua.LogReader
-function Reader.new(step) return setmetatable({ step = step, metrics = {}, ranges = {}, count = 0, tails = {} }, Reader) end
+function Reader.new(step)
+  local meter = Meter.new(listener_of(step))
+  local self = { step = step, meter = meter, metrics = meter.latest, ranges = meter.ranges, tails = {}, scanners = {} }
+  return setmetatable(self, Reader)
+end
 
 ---@private
----@param name string
----@param value number
-function Reader:measure(name, value)
-  if not self.metrics[name] then
-    if self.count >= MAX_METRICS and name ~= self.step.objective then return end
-    self.count = self.count + 1
-  end
-  self.metrics[name] = value
-  local range = self.ranges[name]
-  if value == value then
-    self.ranges[name] = range or { min = value, max = value }
-    if range then
-      range.min, range.max = math.min(range.min, value), math.max(range.max, value)
-    end
-  end
-  if self.step.on_metric then self.step.on_metric(name, value) end
+---@return kflua.Scanner
+function Reader:new_scanner()
+  local step = self.step
+  local names = tables.append({}, step.options.metrics)
+  names[#names + 1] = step.objective
+  self.meter:want(names, step.options.metrics ~= nil)
+  return Scanner.new(self.meter, step.find_metrics)
 end
 
 ---@class kflua.LogSource
@@ -90,15 +95,17 @@ function Reader:pump(source)
     end
   end
   ---@type table<integer, any>
-  local tail, find = { [0] = 0 }, source.is_lead and (self.step.find_metrics or Reader.find_metrics)
+  local tail = { [0] = 0 }
   self.tails[source.pod.metadata.uid] = tail
   if source.is_lead then self.latest = source.pod.metadata.uid end
   local stream <close> = self:open(source, source.follow)
-  for line in lines_of(stream) do
-    local found = find and find(line)
-    for i = 1, found and #found or 0, 2 do
-      self:measure(found[i], found[i + 1]) ---@diagnostic disable-line: need-check-nil
-    end
+  local scanner = source.is_lead and self:new_scanner()
+  local function next_piece()
+    local piece = stream:next()
+    if piece and scanner then scanner:feed(piece) end
+    return piece
+  end
+  for line in lines_of { next = next_piece } do
     -- A progress bar redraws its line after each carriage return.
     if line:find("\r", 1, true) then line = line:gsub("\r+$", ""):reverse():match("^[^\r]*"):reverse() end
     tail[tail[0] % TAIL_LINES + 1], tail[0] = line, tail[0] + 1
@@ -106,6 +113,15 @@ function Reader:pump(source)
       display:job_line(self.step, source.label --[[@as string]], line)
     end
   end
+  if scanner then self.scanners[source.pod.metadata.uid] = scanner end
+end
+
+--- Reads the metrics in what a pod printed after its last line, once it is known how the pod ended.
+---@param pod table
+---@param exit_code? integer
+function Reader:finish(pod, exit_code)
+  local scanner = self.scanners[pod.metadata.uid]
+  if scanner then scanner:finish(exit_code) end
 end
 
 --- A log that cannot be read does not fail the step, but it is not passed over in silence.

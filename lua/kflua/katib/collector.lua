@@ -1,5 +1,5 @@
 --- Katib's StdOut and File collectors. Both read the primary container's log, to which a file's lines are relayed.
-local Reader = require "kflua.attempt.logs"
+local Scanner = require "kflua.metrics.scanner"
 local command = require "kflua.step.command"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
@@ -41,7 +41,7 @@ local function number_of(text)
 end
 
 ---@param patterns string[]
----@return fun(line: string): any[]
+---@return fun(line: string): any[], nil
 local function by_filters(patterns)
   local filters = tables.map(patterns, function(pattern) return (core.regex(pattern)) end)
   return function(line)
@@ -59,7 +59,7 @@ local function by_filters(patterns)
 end
 
 --- Katib reads only numbers that are written as strings, so programs write them so.
----@return fun(line: string): any[]
+---@return fun(line: string): any[], nil
 local function by_json()
   local decoder = require("cjson").new() -- it reads the NaN and Infinity that Python writes
   return function(line)
@@ -84,25 +84,31 @@ local function filters_of(spec) return tables.unless_empty(tables.dig(spec, "sou
 --- What finds the objective's metrics in a line of the log, as a list of name, value, name, value...
 ---@param spec table
 ---@param objective table
----@return fun(line: string): any[]?
+---@return kflua.MetricFinder
 function collector.finder(spec, objective)
   local file, filters = collector.file(spec), filters_of(spec)
-  local find = filters and by_filters(filters) or file and file.format == "JSON" and by_json() or Reader.find_metrics
+  local find = filters and by_filters(filters) or file and file.format == "JSON" and by_json() or Scanner.find
   local wanted = { [objective.objectiveMetricName] = true }
   for _, name in ipairs(objective.additionalMetricNames or {}) do
     wanted[name] = true
   end
-  return function(line)
+  return function(line, log)
     if file then
       local _, last = line:find(MARK, 1, true) -- after a progress bar, it does not begin the line
-      if not last then return nil end
-      line = line:sub(last + 1)
+      log.is_relayed = last ~= nil or log.is_continued and log.is_relayed
+      if not log.is_relayed then return nil end
+      line = line:sub((last or 0) + 1)
     end
-    local found, kept = find(line) or {}, {}
+    local found, forms = find(line)
+    if not found then return nil end
+    local kept, kept_forms = {}, {}
     for i = 1, #found, 2 do
-      if wanted[found[i]] then table.move(found, i, i + 1, #kept + 1, kept) end
+      if wanted[found[i]] then
+        kept_forms[#kept + 1] = forms and forms[i]
+        table.move(found, i, i + 1, #kept + 1, kept)
+      end
     end
-    return kept
+    return kept, kept_forms
   end
 end
 

@@ -1,9 +1,11 @@
 --- Reads a Trial's metrics from the logs of its primary pods.
+local Meter = require "kflua.metrics.meter"
+local Scanner = require "kflua.metrics.scanner"
 local collector = require "kflua.katib.collector"
 local core = require "kflua.core"
 local decide = require "kflua.tune.decide"
-local lines_of = require("kflua.kube.client").lines_of
 local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 local template = require "kflua.katib.template"
 
@@ -13,17 +15,16 @@ local template = require "kflua.katib.template"
 
 ---@param observation kflua.Observation
 ---@param objective string
----@param found any[]
-local function note(observation, objective, found)
-  for i = 1, #found, 2 do
-    local name, value = found[i], found[i + 1]
-    local seen = observation.metrics[name] or {}
-    if value == value then
-      seen.min, seen.max = math.min(seen.min or value, value), math.max(seen.max or value, value)
-    end
-    observation.metrics[name], seen.latest = seen, value
-    if name == objective and #observation.curve < decide.MAX_CURVE then table.insert(observation.curve, value) end
-  end
+---@return kflua.Meter meter It keeps the observation's curve.
+local function meter_for(observation, objective)
+  return Meter.new {
+    report = function(name, value)
+      if name == objective and #observation.curve < decide.MAX_CURVE then table.insert(observation.curve, value) end
+    end,
+    retract = function(name)
+      if name == objective then observation.curve = {} end
+    end,
+  }
 end
 
 ---@param session kflua.Session
@@ -32,6 +33,7 @@ end
 return function(session, trial)
   local spec, namespace, observation = trial.spec, trial.metadata.namespace, { metrics = {}, curve = {} }
   local find, backend = collector.finder(spec.metricsCollector, spec.objective), session:backend()
+  local meter = meter_for(observation, spec.objective.objectiveMetricName)
   local pods = session:client():list("pods", { namespace = namespace, selector = template.pod_labels(spec.runSpec) })
   table.sort(pods, function(a, b) return a.metadata.creationTimestamp < b.metadata.creationTimestamp end)
   for _, pod in ipairs(pods) do
@@ -48,10 +50,17 @@ return function(session, trial)
     if stream and not ok and not core.is_error(stream, "BadRequest") and not core.is_error(stream, "NotFound") then
       error(stream, 0)
     end
-    local _ <close> = ok and stream or nil
-    for line in ok and lines_of(stream) or function() end do
-      note(observation, spec.objective.objectiveMetricName, find(line) or {})
+    if ok and stream then
+      local _ <close>, scanner = stream, Scanner.new(meter, find)
+      for piece in stream.next, stream do
+        scanner:feed(piece)
+      end
+      local container = tables.named(pod.status.containerStatuses, spec.primaryContainerName)
+      scanner:finish(tables.dig(container, "state", "terminated", "exitCode"))
     end
+  end
+  for name, latest in pairs(meter.latest) do
+    observation.metrics[name] = tables.merge(meter.ranges[name], { latest = latest })
   end
   return observation
 end
