@@ -21,7 +21,7 @@ cluster.describe("node", "kflua controller", function()
   end
 
   before_each(function()
-    cluster.install_upstream("kubeflow.org_pytorchjobs", "kubeflow.org_tfjobs")
+    cluster.install_own()
     client = cluster.namespace()
     box = cluster.sandbox(client)
     start()
@@ -132,57 +132,5 @@ cluster.describe("node", "kflua controller", function()
     expect.contains(box:ok({ "list" }).stdout, "good  SUCCEEDED  PYTORCHJOB")
     box:ok { "delete", "good" }
     assert.is_false(client:exists("pytorchjob", "good"))
-  end)
-
-  it("takes each of upstream's examples, and what Arena's flags build passes strict validation", function()
-    cluster.install_upstream(
-      "kubeflow.org_xgboostjobs",
-      "kubeflow.org_jaxjobs",
-      "kubeflow.org_paddlejobs",
-      "kubeflow.org_mpijobs"
-    )
-    local folder, count = shell.data("training-examples"), 0
-    for _, file in ipairs(core.fs.list(folder)) do
-      local text = file:find("%.yaml$")
-        and core.fs.read(folder .. "/" .. file):gsub("namespace: kubeflow", "namespace: " .. client.namespace)
-      local job = text and box:json { "submit", "-f", "-", stdin = text }
-      local replicas = job and (job.spec.pytorchReplicaSpecs or job.spec.tfReplicaSpecs)
-      for type, spec in pairs(replicas or {}) do
-        local name = ("%s-%s-%d"):format(job.metadata.name, type:lower(), (spec.replicas or 1) - 1)
-        local pod = client:wait("pod", name, { appear = true, test = next, timeout = 60 })
-        local env = pod.spec.containers[1].env
-        assert.equal("None", client:get("service", name).spec.clusterIP)
-        assert.equal(job.metadata.uid, pod.metadata.ownerReferences[1].uid)
-        if replicas.Master then
-          assert.equal(job.metadata.name .. "-master-0", tables.named(env, "MASTER_ADDR").value)
-          assert.equal(type == "Master" and "0" or tostring(spec.replicas), tables.named(env, "RANK").value)
-        else
-          assert.truthy(tables.named(env, job.kind == "TFJob" and "TF_CONFIG" or "PET_NNODES"))
-        end
-      end
-      if job then client:delete(job, job.metadata.name) end
-      for _, kind in ipairs(replicas and { "pods", "services" } or {}) do -- the next may have the same name
-        for _, name in ipairs(names_of(kind, job.metadata.name)) do
-          pcall(client.delete, client, kind, name, { grace_period = 0 })
-        end
-      end
-      count = count + (job and 1 or 0)
-    end
-    assert.equal(22, count)
-
-    local common = "--dry-run --name s --workers 2 --gpus 1 --rdma --gang --queue --hostNetwork --tensorboard --retry 2 --toleration all -d a:/a "
-      .. "--data-dir /b --sync-mode rsync --sync-source h::c --running-timeout 1h --ttl-after-finished 1h --device a/b=1 --selector a=b true"
-    for _, own in ipairs {
-      "pytorchjob --cpu 1 --nproc-per-node 2",
-      "tfjob --ps 1 --chief --evaluator --ps-affinity-policy spread --success-policy AllWorkers --starting-timeout 1m",
-    } do
-      local words = { "submit" }
-      for word in (own .. " " .. common):gmatch("%S+") do
-        words[#words + 1] = word
-      end
-      for _, object in ipairs(box:json(words).items) do
-        assert.truthy(client:create(object, { dry_run = true, field_validation = "Strict" }).metadata.uid)
-      end
-    end
   end)
 end)

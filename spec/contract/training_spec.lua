@@ -54,13 +54,13 @@ backends("node", "distributed training", function(world)
 
   if world.name == "cluster" then
     it("the same runs as a PyTorchJob under kflua controller", function()
-      cluster.install_upstream("kubeflow.org_pytorchjobs")
+      cluster.install_own()
       assert.equal(1, train("--via", "operator").attempts)
       assert.truthy(kf.condition(world.client:list("pytorchjobs")[1], "Succeeded"))
     end)
 
     it("with no operator, says so", function()
-      cluster.install_upstream("kubeflow.org_pytorchjobs")
+      cluster.install_own()
       local box = world.sandbox():script 'kf.pytorch({ name = "t", via = "operator", command = "true" }):wait()'
       expect.exit(box:run { "--start-grace", "1", "p.lua" }, 1, "no operator has touched the PyTorchJob")
     end)

@@ -53,7 +53,7 @@ end)
 
 cluster.describe("node", "an Experiment under kflua controller", function()
   it("ends, restarts when maxTrialCount is raised, stops a bad trial, and goes with its Trials", function()
-    cluster.install_upstream("katib-experiment", "katib-trial", "katib-suggestion")
+    cluster.install_own()
     local client = cluster.namespace()
     local box = cluster.sandbox(client)
     local controller <close>, metrics = cluster.controller(box, "--kind", "Experiment", "--kind", "Trial")

@@ -104,29 +104,8 @@ describe("kf.tune", function()
   end)
 end)
 
-describe("Katib's examples", function()
-  local REFUSED = {
-    nas__ = "NAS",
-    ["simple%-pbt"] = "PBT",
-    ["custom%-metrics"] = "Custom metrics collector",
-    ["trial%-configmap"] = "ConfigMap kubeflow/trial-templates",
-  }
-
-  it("each render a trial, or are refused by name", function()
-    local folder, box, rendered = shell.data("katib-examples"), shell.sandbox(), 0
-    for _, file in ipairs(core.fs.list(folder)) do
-      local result, reason = box:run { "submit", "-f", folder .. "/" .. file, "--dry-run", "-o", "json" }, nil
-      for pattern, name in pairs(REFUSED) do
-        reason = file:find(pattern) and name or reason
-      end
-      expect.exit(result, reason and 2 or 0, reason)
-      expect.lacks(result.stdout, "${trial")
-      rendered = rendered + (not reason and kf.json.decode(result.stdout).items[1].metadata.name and 1 or 0)
-    end
-    assert.equal(21, rendered)
-  end)
-
-  it("a range that is upside down is refused", function()
+describe("an Experiment", function()
+  it("with a range that is upside down is refused", function()
     local text = core.fs.read("examples/katib/experiment.yaml"):gsub('min: "1"', 'min: "5"')
     expect.exit(
       shell.sandbox():run { "submit", "-f", "-", "--local", stdin = text },

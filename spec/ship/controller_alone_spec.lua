@@ -1,4 +1,4 @@
--- This controller watches every namespace, and its CRDs take the place of upstream's.
+-- This controller watches every namespace, and its CRDs go with it.
 local cluster = require "spec.support.cluster"
 local expect = require "spec.support.expect"
 local kf = require "kflua"

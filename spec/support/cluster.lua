@@ -121,8 +121,8 @@ function cluster.define(group, kind, short_names)
 end
 
 --- Installs CRDs, and waits until they are served.
-function cluster.install(path)
-  for _, crd in ipairs(kf.manifests(path)) do
+function cluster.install(crds)
+  for _, crd in ipairs(crds) do
     cluster.admin():apply(crd, { force = true })
     shell.eventually(
       crd.metadata.name,
@@ -131,11 +131,13 @@ function cluster.install(path)
   end
 end
 
---- Installs upstream's CRDs, by the names of their files.
-function cluster.install_upstream(...)
-  for _, name in ipairs { ... } do
-    cluster.install(shell.data("crds/" .. name .. ".yaml"))
+--- Installs the CRDs of `kflua controller --print-manifests`.
+function cluster.install_own()
+  local crds = {}
+  for _, object in ipairs(kf.controller.manifests { namespace = "default", image = cluster.KFLUA }) do
+    if object.kind == "CustomResourceDefinition" then table.insert(crds, object) end
   end
+  cluster.install(crds)
 end
 
 --- Starts `kflua controller` for a sandbox's namespace, and gives the process and the URL of its metrics.

@@ -10,13 +10,6 @@ shell.kflua = shell.build .. "/kflua"
 
 function shell.quote(word) return "'" .. tostring(word):gsub("'", [['\'']]) .. "'" end
 
---- A path in ../shared/data. The test is skipped where that is absent.
-function shell.data(path)
-  local full = shell.root .. "/../shared/data/" .. path
-  if not core.fs.stat(full) then require("busted").pending("../shared/data is absent") end
-  return full
-end
-
 --- Waits for something that no event tells of, such as a line in another process's output.
 function shell.eventually(what, test, seconds)
   local deadline = core.now() + (seconds or 120)

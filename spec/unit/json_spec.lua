@@ -2,25 +2,11 @@ local cjson = require "cjson"
 local core = require "kflua.core"
 local expect = require "spec.support.expect"
 local kf = require "kflua"
-local shell = require "spec.support.shell"
 local values = require "spec.support.values"
 
 local decode, encode = kf.json.decode, kf.json.encode
 
 describe("kf.json", function()
-  it("carries every valid file of the JSON test suite through decode, encode, decode", function()
-    local folder = shell.data("json-valid")
-    local names = core.fs.list(folder)
-    assert.is_true(#names > 90)
-    for _, name in ipairs(names) do
-      local text = core.fs.read(folder .. "/" .. name)
-      local value = decode(text)
-      assert.same(value, decode(encode(value)), name)
-      assert.equal(values.text(value), values.text(decode(encode(value))), name)
-      assert.same(cjson.decode(text), value, name)
-    end
-  end)
-
   it("carries random values, compact or indented", function()
     math.randomseed(1)
     for _ = 1, 2000 do

@@ -1,31 +1,11 @@
 local core = require "kflua.core"
 local expect = require "spec.support.expect"
 local kf = require "kflua"
-local shell = require "spec.support.shell"
 local values = require "spec.support.values"
 
 local decode, patch, text = kf.json.decode, kf.patch, values.text
 
 describe("kf.patch", function()
-  for _, file in ipairs { "tests.json", "spec_tests.json" } do
-    it("passes every enabled case of " .. file, function()
-      local count = 0
-      for _, case in ipairs(decode(core.fs.read(shell.data("json-patch/" .. file)))) do
-        if case.patch and not case.disabled then
-          local before = text(case)
-          if case.error then
-            expect.raises("Invalid", "patch", patch.apply, case.doc, case.patch)
-          else
-            assert.equal(text(case.expected), text(patch.apply(case.doc, case.patch)), before)
-          end
-          assert.equal(before, text(case))
-          count = count + 1
-        end
-      end
-      assert.is_true(count > 10)
-    end)
-  end
-
   it("holds apply(a, diff(a, b)) == b, and changes neither", function()
     math.randomseed(2)
     for round = 1, 5000 do

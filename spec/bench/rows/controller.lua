@@ -20,12 +20,7 @@ end
 
 bench.row("The controller", function()
   local client = cluster.admin()
-  cluster.install(
-    bench.box:write(
-      "crds.yaml",
-      kf.format.manifests { table.unpack(kf.controller.manifests { namespace = "default", image = "i" }, 1, 4) }
-    )
-  )
+  cluster.install_own()
   local controller = start()
   for _, restarts in ipairs { false, true } do
     local job = client:create(
