@@ -13,12 +13,12 @@ backends("node", "kf.array", function(world)
   local function pods() return kf.client():list("pods", { selector = { ["kflua/run"] = kf.run_id() } }) end
 
   it("keeps each item text, and gives outputs in input order", function()
-    local hostile = { '"; touch x #', "$(id)", "it's `id` $$ \\", "" }
+    local hostile = { '"; touch x #', "$(id)", "it's `id` $$ \\", "", "$é $(KFLUA_RUN) {{index}}" }
     local script = [[printf '%s\n' {{item}} "<{{item}}>" '<{{item}}>' >{{workspace}}/{{index}}; test ! -e x
       eval "echo \"[$KFLUA_INDEX, \$$BATCH_JOB_ARRAY_INDEX_VAR_NAME]\"" >$KFLUA_OUTPUT]]
     kf.run(world.options, function()
       local result = kf.array({ name = "text", items = hostile, command = script }):wait()
-      assert.same({ { 0, 0 }, { 1, 1 }, { 2, 2 }, { 3, 3 } }, field("outputs", result.items))
+      assert.same({ { 0, 0 }, { 1, 1 }, { 2, 2 }, { 3, 3 }, { 4, 4 } }, field("outputs", result.items))
       for i, item in ipairs(hostile) do
         assert.equal(("%s\n<%s>\n<%s>\n"):format(item, item, item), world.read(kf.run_id(), i - 1))
       end

@@ -273,7 +273,7 @@ local function start(given)
   local scope = { self.need, size }
   for i, item in ipairs(items or {}) do
     -- An item that does not fit the command is found now, and not hours into the run.
-    command.render(options.command, options.env, { workspace = "", index = i - 1, item = item })
+    command.render(options.command, options.env, { workspace = "/workspace", index = i - 1, item = item })
     scope[3] = core.sha256((scope[3] or "") .. core.json.encode(item, { sorted = true }))
   end
   local bundle = Bundle.for_step(run, options.files)

@@ -1,18 +1,34 @@
 --- Fills in the placeholders of a command and its variables, so that a value never becomes shell code.
 local check = require "kflua.base.check"
 local core = require "kflua.core"
+local interpreters = require "kflua.step.interpreters"
 local tables = require "kflua.base.tables"
 
 local command = {}
 
 local PLACEHOLDER = "{{%s*(%l+)(%.?[^%s{}]*)%s*}}"
-local SHELLS = tables.set "sh bash dash ash ksh zsh"
 local FOR_ARRAYS = { index = true, item = true }
+local KNOW_ANSI_QUOTES = tables.set "bash rbash ksh mksh zsh"
+local CLEAR_ENVIRONMENT = tables.set "doas docker kubectl podman runuser su sudo"
+local WAYS_THAT_WORK = 'Pass it in `env`, as in env = { VALUE = "%s" }, and read that variable; or make the command a '
+  .. "list, with the value as an argument of its own"
+
+--- Where the placeholders stand in each piece of shell code, since an array asks for every item.
+---@type table<string, table<integer, kflua.ShellPlace>>
+local known_places = setmetatable({}, { __mode = "v" })
 
 ---@class kflua.Placeholders
 ---@field workspace? string
 ---@field index? integer
 ---@field item? any
+
+---@param name string
+---@param path string
+---@return boolean
+local function is_ours(name, path)
+  if path ~= "" then return name == "item" and path:find("^%.") ~= nil end
+  return FOR_ARRAYS[name] or name == "workspace"
+end
 
 --- The text for a placeholder, or nil for braces that are none of ours.
 ---@param values kflua.Placeholders
@@ -20,9 +36,7 @@ local FOR_ARRAYS = { index = true, item = true }
 ---@param path string Such as ".a.b".
 ---@return string?
 local function value_of(values, name, path)
-  if not (FOR_ARRAYS[name] or name == "workspace") or path ~= "" and (name ~= "item" or not path:find("^%.")) then
-    return nil
-  end
+  if not is_ours(name, path) then return nil end
   local value = values[name]
   if value == nil then
     local need = name == "workspace" and "a claim on a cluster: use --workspace CLAIM"
@@ -33,7 +47,8 @@ local function value_of(values, name, path)
   for key in path:gmatch("[^.]+") do
     local parent = value
     value = nil
-    if type(parent) == "table" then value = parent[key] == nil and parent[tonumber(key)] or parent[key] end
+    if type(parent) == "table" then value = parent[key] end
+    if type(parent) == "table" and value == nil then value = parent[tonumber(key)] end
     if value == nil then
       core.misuse(("{{item%s}}: the item at index %d has no '%s'"):format(path, values.index, key))
     end
@@ -42,49 +57,69 @@ local function value_of(values, name, path)
   return check.argument(("{{%s%s}} at index %s"):format(name, path, values.index), value, check.word)
 end
 
---- The quote that is open at the end of a piece of shell code, if any. A substitution begins afresh.
+---@param placeholder string
+---@param values kflua.Placeholders
+---@param problem string
+local function refuse(placeholder, values, problem)
+  local which = values.index and ("%s at index %d"):format(placeholder, values.index) or placeholder
+  core.misuse(
+    ("%s cannot be kept as text in the command: %s. %s"):format(which, problem, WAYS_THAT_WORK:format(placeholder))
+  )
+end
+
 ---@param code string
----@return string?
-local function open_quote(code)
-  local outer, quote, at = {}, nil, 1
-  while at <= #code do
-    local c = code:sub(at, at)
-    if quote == "'" then
-      quote = c ~= "'" and quote or nil
-    elseif c == "\\" then
-      at = at + 1
-    elseif c == '"' or c == "'" and not quote then
-      quote = not quote and c or nil
-    elseif c == "#" and not quote and (at == 1 or code:find("^%s", at - 1)) then
-      at = code:find("\n", at, true) or #code
-    elseif c == "(" and (not quote or code:sub(at - 1, at - 1) == "$") then
-      outer[#outer + 1], quote = quote or "", nil
-    elseif c == ")" and not quote and #outer > 0 then
-      quote = table.remove(outer)
-      quote = quote ~= "" and quote or nil
-    end
-    at = at + 1
+---@param shell string
+---@return table<integer, kflua.ShellPlace>
+local function places_in(code, shell)
+  local key = shell .. " " .. code
+  local places = known_places[key]
+  if places then return places end
+  local ends = {}
+  for at, name, path, after in code:gmatch("()" .. PLACEHOLDER .. "()") do
+    if is_ours(name, path) then ends[at] = after end
   end
-  return quote
+  places = require("kflua.step.shell_syntax").places(code, ends, KNOW_ANSI_QUOTES[shell] == true)
+  known_places[key] = places
+  return places
 end
 
 --- In shell code, a value that is more than a plain word goes into a variable, and the code gets its name.
 ---@param code string
+---@param shell string
 ---@param values kflua.Placeholders
 ---@param env table<string, string> Gets those variables.
 ---@return string
-local function fill_code(code, values, env)
-  local count = 0
-  return (
-    code:gsub("()" .. PLACEHOLDER, function(at, name, path)
-      local value = value_of(values, name, path)
-      if not value or value:find("^[%w_./+-]+$") then return value end
+---@return string[] names Of those variables.
+local function fill_shell_code(code, shell, values, env)
+  local names, count = {}, 0
+  local filled = code:gsub("()" .. PLACEHOLDER .. "()", function(at, name, path, after)
+    local value = value_of(values, name, path)
+    if not value then return nil end
+    local place = places_in(code, shell)[at]
+    if not place then return value end -- it ends a here-document, and has been judged where that began
+    local reference, problem = require("kflua.step.quoting").in_shell(value, place, code:sub(after, after))
+    if problem then refuse(code:sub(at, after - 1), values, problem) end
+    if not reference then return value end
+    repeat
       count = count + 1
-      local variable, quote = "KFLUA_VALUE_" .. count, open_quote(code:sub(1, at - 1))
-      env[variable] = value
-      return (quote == '"' and "${%s}" or quote == "'" and [['"${%s}"']] or '"${%s}"'):format(variable)
-    end)
-  )
+    until not env["KFLUA_VALUE_" .. count]
+    table.insert(names, "KFLUA_VALUE_" .. count)
+    env[names[#names]] = value
+    return reference:format(names[#names])
+  end)
+  return filled, names
+end
+
+--- Code in any other language takes only values that cannot change its meaning.
+---@param text string
+---@param code kflua.Code
+---@param values kflua.Placeholders
+local function check_foreign_code(text, code, values)
+  for at, name, path, after in text:gmatch("()" .. PLACEHOLDER .. "()") do
+    local value = value_of(values, name, path)
+    local problem = value and require("kflua.step.quoting").foreign_problem(value, code, text:sub(1, at - 1))
+    if problem then refuse(text:sub(at, after - 1), values, problem) end
+  end
 end
 
 ---@param text string
@@ -96,22 +131,50 @@ end
 
 command.fill = fill
 
---- Kubernetes would turn `$$` into `$`, and expand `$(NAME)`.
+--- Kubernetes would turn `$$` into `$`, expand `$(NAME)`, and garble a character beyond ASCII after a `$`.
 ---@param text string
 ---@return string
 function command.literal(text)
-  return (text:gsub("%$+%(?", function(run) return #run > 1 and run:gsub("%$", "$$") or run end))
+  return (text:gsub("%$+[(\x80-\xFF]?", function(run) return #run > 1 and run:gsub("%$", "$$") or run end))
 end
 
---- The position of the argument that a shell will run as code.
+--- Whether a wrapper starts the word at `at` without the container's variables.
 ---@param words string[]
----@return integer?
-local function code_position(words)
+---@param at integer
+---@return boolean
+local function loses_environment(words, at)
+  local is_after_env = false
+  for i = 1, at - 1 do
+    local word, name = words[i], interpreters.name(words[i])
+    if CLEAR_ENVIRONMENT[name] then return true end
+    if is_after_env and (word == "-" or word:find("^%-%a-i") or word == "--ignore-environment") then return true end
+    is_after_env = is_after_env or name == "env"
+  end
+  return false
+end
+
+---@param words string[]
+---@param values kflua.Placeholders
+---@param env table<string, string> Gets the variables that shell code needs.
+---@return string[]
+local function fill_words(words, values, env)
+  local filled = tables.map(words, function(word) return fill(word, values) end)
+  local codes = interpreters.read(filled).code
   for i, word in ipairs(words) do
-    for j = i + 1, SHELLS[word:match("[^/]*$")] and #words - 1 or 0 do
-      if words[j]:find("^%-%a*c%a*$") then return j + 1 end
+    local code = codes[i]
+    if code and code.is_posix and not codes[code.at] then
+      local text, names = fill_shell_code(word, code.program, values, env)
+      if loses_environment(filled, code.at) then
+        for _, name in ipairs(names) do
+          text = ("%s='%s'; %s"):format(name, env[name]:gsub("'", [['\'']]), text)
+        end
+      end
+      filled[i] = text
+    elseif code then
+      check_foreign_code(word, codes[code.at] or code, values)
     end
   end
+  return filled
 end
 
 ---@param template? string|string[]
@@ -125,12 +188,7 @@ function command.render(template, variables, values)
   for name, value in pairs(variables or env) do
     env[name] = fill(value, values)
   end
-  local code = words and code_position(words)
-  local arguments = words
-    and tables.map(
-      words,
-      function(word, i) return command.literal(i == code and fill_code(word, values, env) or fill(word, values)) end
-    )
+  local arguments = words and tables.map(fill_words(words, values, env), command.literal)
   for name, value in pairs(env) do
     env[name] = command.literal(value)
   end
