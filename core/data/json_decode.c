@@ -3,6 +3,7 @@
 #include "data/error.h"
 #include "data/json.h"
 #include "data/number.h"
+#include "data/options.h"
 #include "data/text.h"
 #include "data/value.h"
 
@@ -254,6 +255,7 @@ void kf_json_decode(lua_State *L, const char *text, size_t size, kf_detail detai
 }
 
 static int json_decode(lua_State *L) {
+    kf_refuse_options(L, 1, "json.decode");
     size_t size;
     if (lua_type(L, 1) != LUA_TSTRING)
         kf_raise_usage(L, "json.decode needs text, not %s", luaL_typename(L, 1));

@@ -198,6 +198,7 @@ static void write_value(encoder *e, const place *at) {
 
 /* json.encode(value, [{ sorted, indent }]) */
 static int json_encode(lua_State *L) {
+    kf_refuse_options(L, 2, "json.encode");
     static const char *const options[] = {"indent", "sorted", NULL};
     encoder e;
     e.L = L, e.sorted = false, e.indent = e.depth = 0;
@@ -205,7 +206,8 @@ static int json_encode(lua_State *L) {
     if (lua_istable(L, 2)) {
         lua_getfield(L, 2, "indent");
         lua_Integer indent = lua_tointeger(L, -1);
-        if (indent < 0 || indent > 16) kf_raise_usage(L, "json.encode: indent must be from 0 to 16");
+        if (indent < 0 || indent > 16 || (indent == 0 && lua_toboolean(L, -1) && !lua_isinteger(L, -1)))
+            kf_raise_usage(L, "json.encode: indent must be from 0 to 16");
         lua_getfield(L, 2, "sorted");
         e.indent = (int)indent, e.sorted = indent > 0 || lua_toboolean(L, -1);
     }

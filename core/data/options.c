@@ -59,6 +59,12 @@ void kf_check_options(lua_State *L, int index, const char *call, const char *con
     }
 }
 
+void kf_refuse_options(lua_State *L, int count, const char *call) {
+    for (int i = count + 1; i <= lua_gettop(L); i++) {
+        if (lua_istable(L, i)) kf_raise_usage(L, "%s takes no options there (argument %d)", call, i);
+    }
+}
+
 /* core.edit_distance(a, b) */
 static int edit_distance(lua_State *L) {
     lua_pushinteger(L, kf_edit_distance(luaL_checkstring(L, 1), luaL_checkstring(L, 2)));

@@ -11,6 +11,10 @@ int kf_edit_distance(const char *a, const char *b);
  * `call` names the function in the message, as in "client:get". */
 void kf_check_options(lua_State *L, int index, const char *call, const char *const names[]);
 
+/* Raises a Usage error if a table follows the first `count` arguments. Other values may follow, since Lua
+ * programs pass on whatever gsub or assert has returned. */
+void kf_refuse_options(lua_State *L, int count, const char *call);
+
 void kf_open_options(lua_State *L);
 
 #endif

@@ -1,5 +1,6 @@
 #include "data/error.h"
 #include "data/number.h"
+#include "data/options.h"
 #include "data/units.h"
 
 #include <lauxlib.h>
@@ -19,6 +20,7 @@ static int refuse(lua_State *L, const char *text, const char *suffix) {
 }
 
 static int quantity(lua_State *L) {
+    kf_refuse_options(L, 1, "quantity");
     static const char decimal[] = "num kMGTPE";
     if (lua_type(L, 1) == LUA_TNUMBER && isfinite(lua_tonumber(L, 1))) return lua_settop(L, 1), 1;
     size_t size;

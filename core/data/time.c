@@ -1,6 +1,7 @@
 #include "data/class.h"
 #include "data/error.h"
 #include "data/number.h"
+#include "data/options.h"
 #include "data/units.h"
 
 #include <math.h>
@@ -54,12 +55,14 @@ double kf_check_duration(lua_State *L, int index) {
 }
 
 static int duration(lua_State *L) {
+    kf_refuse_options(L, 1, "duration");
     lua_settop(L, 1);
     kf_push_number(L, kf_check_duration(L, 1));
     return 1;
 }
 
 static int time_now(lua_State *L) {
+    kf_refuse_options(L, 0, "time.now");
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     lua_pushnumber(L, (double)now.tv_sec + (double)now.tv_nsec / 1e9);
@@ -102,6 +105,7 @@ static double parse_time(const char *text, const char *end) {
 }
 
 static int time_parse(lua_State *L) {
+    kf_refuse_options(L, 1, "time.parse");
     size_t size;
     lua_settop(L, 1);
     const char *text = luaL_tolstring(L, 1, &size);
@@ -114,6 +118,7 @@ static int time_parse(lua_State *L) {
 
 /* time.format([seconds], [fraction_digits]) */
 static int time_format(lua_State *L) {
+    kf_refuse_options(L, 2, "time.format");
     lua_Integer digits = luaL_optinteger(L, 2, 0);
     if (lua_isnoneornil(L, 1)) lua_settop(L, 0), time_now(L);
     double seconds = luaL_checknumber(L, 1);

@@ -1,6 +1,7 @@
 #include "data/value.h"
 
 #include "data/error.h"
+#include "data/options.h"
 
 #include <lauxlib.h>
 #include <stdlib.h>
@@ -144,7 +145,10 @@ static int mark_argument(lua_State *L, kf_shape shape) {
     return 1;
 }
 
-static int core_list(lua_State *L) { return mark_argument(L, KF_LIST); }
+static int core_list(lua_State *L) {
+    kf_refuse_options(L, 1, "list");
+    return mark_argument(L, KF_LIST);
+}
 
 static int core_object(lua_State *L) { return mark_argument(L, KF_OBJECT); }
 

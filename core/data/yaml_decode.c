@@ -2,6 +2,7 @@
 #include "data/digest.h"
 #include "data/error.h"
 #include "data/number.h"
+#include "data/options.h"
 #include "data/text.h"
 #include "data/value.h"
 #include "data/yaml.h"
@@ -266,11 +267,13 @@ static int yaml_documents(lua_State *L) {
 }
 
 static int yaml_decode_all(lua_State *L) {
+    kf_refuse_options(L, 1, "yaml.decode_all");
     lua_settop(L, TEXT);
     return yaml_documents(L);
 }
 
 static int yaml_decode(lua_State *L) {
+    kf_refuse_options(L, 1, "yaml.decode");
     yaml_decode_all(L);
     lua_Integer count = (lua_Integer)lua_rawlen(L, DOCUMENTS);
     if (count > 1) kf_raise(L, "Invalid", "the YAML has %I documents: use yaml.decode_all", count);

@@ -1,6 +1,7 @@
 #include "data/class.h"
 #include "data/error.h"
 #include "data/number.h"
+#include "data/options.h"
 #include "data/value.h"
 #include "data/yaml.h"
 
@@ -112,7 +113,20 @@ static void write_value(lua_State *L, writer *w, int depth) {
     lua_pop(L, 1);
 }
 
+/* Keys are always sorted. The bounds of the indent are libyaml's. */
+static int check_indent(lua_State *L, int index) {
+    static const char *const options[] = {"indent", "sorted", NULL};
+    kf_check_options(L, index, "yaml.encode", options);
+    if (lua_getfield(L, index, "indent") == LUA_TNIL) return 2;
+    lua_Integer indent = lua_tointeger(L, -1);
+    if (indent < 2 || indent > 9) kf_raise_usage(L, "yaml.encode: indent must be from 2 to 9");
+    return (int)indent;
+}
+
+/* yaml.encode(value, [{ sorted, indent }]) */
 static int yaml_encode(lua_State *L) {
+    kf_refuse_options(L, 2, "yaml.encode");
+    int indent = lua_istable(L, 2) ? check_indent(L, 2) : 2;
     lua_settop(L, 1);
     writer *w = kf_new_object(L, sizeof *w, 0, WRITER_TYPE);
     lua_toclose(L, -1);
@@ -120,6 +134,7 @@ static int yaml_encode(lua_State *L) {
         return luaL_error(L, "not enough memory");
     yaml_emitter_set_output_file(&w->emitter, w->stream);
     yaml_emitter_set_unicode(&w->emitter, 1);
+    yaml_emitter_set_indent(&w->emitter, indent);
     yaml_emitter_set_width(&w->emitter, -1);
     emit(L, w, yaml_stream_start_event_initialize(&w->event, YAML_UTF8_ENCODING));
     emit(L, w, yaml_document_start_event_initialize(&w->event, NULL, NULL, NULL, 1));

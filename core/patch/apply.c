@@ -1,6 +1,7 @@
 /* Applying patches of both kinds, to a copy. */
 #include "data/class.h"
 #include "data/error.h"
+#include "data/options.h"
 #include "data/value.h"
 #include "patch/patch.h"
 
@@ -119,6 +120,7 @@ static void operate(lua_State *L) {
 }
 
 static int patch_apply(lua_State *L) {
+    kf_refuse_options(L, 2, "patch.apply");
     static const char *const members[] = {"op", "path", "from", "value"};
     luaL_checkany(L, DOC);
     lua_settop(L, PATCH);
@@ -165,6 +167,7 @@ static void merge(lua_State *L, int depth) {
 }
 
 static int patch_merge(lua_State *L) {
+    kf_refuse_options(L, 2, "patch.merge");
     luaL_checkany(L, PATCH);
     kf_push_copy(L, DOC);
     lua_pushvalue(L, PATCH);

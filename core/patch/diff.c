@@ -2,6 +2,7 @@
 #include "data/buffer.h"
 #include "data/class.h"
 #include "data/error.h"
+#include "data/options.h"
 #include "data/value.h"
 #include "patch/patch.h"
 
@@ -98,6 +99,7 @@ static void diff(lua_State *L, kf_buffer *path, int depth) {
 }
 
 static int patch_diff(lua_State *L) {
+    kf_refuse_options(L, 2, "patch.diff");
     kf_buffer path;
     luaL_checkany(L, 2);
     lua_settop(L, 2);

@@ -1,6 +1,7 @@
 #include "data/class.h"
 #include "data/error.h"
 #include "data/number.h"
+#include "data/options.h"
 #include "data/value.h"
 #include "patch/patch.h"
 
@@ -59,6 +60,7 @@ void kf_pointer_follow(lua_State *L, kf_pointer *pointer, bool to_parent) {
 
 /* patch.get(doc, pointer) -> the value, or nil */
 static int patch_get(lua_State *L) {
+    kf_refuse_options(L, 2, "patch.get");
     kf_pointer pointer;
     lua_settop(L, 2);
     if (!kf_pointer_init(L, 2, &pointer))

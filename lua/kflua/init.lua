@@ -1,4 +1,5 @@
 --- The public interface. Each part is loaded when it is first used.
+local check = require "kflua.base.check"
 local core = require "kflua.core"
 
 ---@class kflua
@@ -92,7 +93,6 @@ local function session() return require("kflua.session").current() end
 ---@return kflua.Client
 function kf.client(options)
   if options == nil then return session():client() end
-  local check = require "kflua.base.check"
   return session():client(
     check.options("kf.client", options, { kubeconfig = check.text, context = check.text, namespace = check.text })
   )
@@ -111,7 +111,6 @@ function kf.run_id() return run("kf.run_id"):open().id end
 ---@param fn function
 ---@return any ...
 function kf.once(name, fn)
-  local check = require "kflua.base.check"
   return run("kf.once"):do_once(
     check.argument("kf.once: the name", name, check.text),
     check.argument("kf.once", fn, check.callable)
@@ -183,12 +182,34 @@ end
 --- Each takes a message and a table of fields, or any values as `print` does.
 kf.log = { debug = logger("debug"), info = logger("info"), warn = logger("warn"), error = logger("error") }
 
+-- Their functions are hooks of scripts, which are given more than each one needs.
+local OF_HOOKS = { training = true, katib = true }
+
+--- A function, or a table of them, that refuses what it would ignore.
+---@param name string
+---@param part any
+---@return any
+local function strict(name, part)
+  if type(part) == "function" then return check.no_extras(name, part) end
+  if type(part) ~= "table" then return part end
+  local copy = {}
+  for key, value in pairs(part) do
+    copy[key] = strict(name .. "." .. key, value)
+  end
+  return copy
+end
+
+for name, part in pairs(kf) do
+  if type(part) == "function" or name == "format" then kf[name] = strict("kf." .. name, part) end
+end
+
 return setmetatable(kf, {
   __index = function(_, name)
     if not PARTS[name] then return nil end
     local module, field = PARTS[name]:match("^(%S+) ?(.*)$")
     local part = require("kflua." .. module)
-    kf[name] = field ~= "" and part[field] or part
+    if field ~= "" then part = part[field] end
+    kf[name] = OF_HOOKS[name] and part or strict("kf." .. name, part)
     return kf[name]
   end,
 })

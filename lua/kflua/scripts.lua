@@ -18,12 +18,13 @@ local Scripts = {}
 Scripts.__index = Scripts
 
 local text, callable = check.text, check.callable
+local mode = check.one_of("dry-run", "resume", "run-id", "remote", "schedule", "include")
 
 --- What a script in each folder returns: the fields that it must have, and those that it may.
 local CONTRACTS = {
   commands = {
     { summary = text, run = callable },
-    { arguments = callable, example = text, aliases = check.list(text) },
+    { arguments = callable, example = text, aliases = check.list(text), acts_on = check.list(mode) },
   },
   kinds = {
     { api_version = text, kind = text, state = callable, pod_selector = callable },
@@ -146,15 +147,18 @@ local SETTING_TYPES = {
 ---@param entry kflua.Configured
 ---@return table settings
 function Scripts.settings_for(declared, entry)
-  if not declared then return entry.settings end
   local checked = {}
   local function refuse(key, problem)
     error(core.error("Invalid", ("%s: %s: %s"):format(entry.where(key), entry.name, problem)))
   end
   for key, value in pairs(entry.settings) do
-    if not declared[key] then refuse(key, ("unknown setting '%s'%s"):format(key, check.suggest(key, declared))) end
-    local normal, problem = (SETTING_TYPES[declared[key]:match("%a*")] or check.any)(value)
-    checked[key] = problem and refuse(key, key .. ": " .. problem) or normal
+    if declared and not declared[key] then
+      refuse(key, ("unknown setting '%s'%s"):format(key, check.suggest(key, declared)))
+    end
+    if value ~= core.null then
+      local normal, problem = (declared and SETTING_TYPES[declared[key]:match("%a*")] or check.any)(value)
+      checked[key] = problem and refuse(key, key .. ": " .. problem) or normal
+    end
   end
   for key, type in tables.sorted(declared) do
     if checked[key] == nil and not type:find("?$") then refuse(nil, "it needs the setting " .. key) end

@@ -163,7 +163,6 @@ local KNOWN = tables.merge(BY_NAME, SECTIONS)
 ---@return kflua.Configured[]?
 ---@return string? problem
 local function configured(section, where)
-  if section == core.null then return {} end
   if type(section) ~= "table" or section[1] then return nil, "expected a mapping from names to their settings" end
   local list = {}
   for name, values in tables.sorted(section) do
@@ -179,7 +178,7 @@ local function configured(section, where)
   return list
 end
 
---- Checks one setting, and puts it in a layer.
+--- Checks one setting, and puts it in a layer. Nil or null takes it out.
 ---@param layer table
 ---@param name any With dashes or underscores.
 ---@param value any
@@ -188,6 +187,7 @@ end
 function settings.put(layer, name, value, where)
   name = tostring(name):gsub("_", "-")
   if not KNOWN[name] then return ("unknown setting '%s'%s"):format(name, check.suggest(name, KNOWN)) end
+  if value == core.null then value = nil end
   local key, normal, problem = name:gsub("-", "_"), nil, nil
   if value ~= nil and SECTIONS[name] then
     normal, problem = configured(value, where or function() return name end)
@@ -196,9 +196,29 @@ function settings.put(layer, name, value, where)
   end
   if problem then return ("%s: %s"):format(name, problem) end
   if name == "local" then
-    key, normal = "backend", normal and "local" or nil
+    if not normal and layer.backend == "cluster" then return end
+    key, normal = "backend", normal and "local" -- false undoes an earlier layer's
   end
   layer[key] = (name == "policy" or name == "include") and normal and tables.append(layer[key] or {}, normal) or normal
+end
+
+---@param layer table
+---@param name string
+---@param value any
+---@param is_trusted boolean
+---@param where fun(within: table, key: any): string
+---@return string? problem
+local function put_from_file(layer, name, value, is_trusted, where)
+  if value == core.null then return settings.put({}, name, nil) end -- as if it were left out, but for a misspelling
+  local setting = BY_NAME[name:gsub("_", "-")] or {}
+  if setting.once then return name .. " can only be a flag" end
+  if setting.trusted and not is_trusted then
+    return ("%s cannot be set here, as this file may come with a repository"):format(name)
+  end
+  local before = SECTIONS[name] and layer[name]
+  local problem = settings.put(layer, name, value, where)
+  if before and not problem then layer[name] = tables.append(before, layer[name]) end
+  return problem
 end
 
 ---@param path string
@@ -209,19 +229,12 @@ local function from_file(path, is_trusted)
   local function where(within, key) return ("%s:%d"):format(path, tables.dig(lines, within, key) or 1) end
   local documents = files.documents(path, lines)
   for i, document in ipairs(documents) do
-    if type(document) ~= "table" or document[1] then
+    if document ~= core.null and (type(document) ~= "table" or document[1]) then
       error(core.error("Invalid", where(documents, i) .. ": expected a mapping of settings"))
     end
-    for name, value in tables.sorted(document) do
-      local setting = BY_NAME[name:gsub("_", "-")] or {}
-      local problem = setting.once and name .. " can only be a flag"
-        or setting.trusted
-          and not is_trusted
-          and ("%s cannot be set here, as this file may come with a repository"):format(name)
-      local before = SECTIONS[name] and layer[name]
-      problem = problem or settings.put(layer, name, value, where)
+    for name, value in tables.sorted(document ~= core.null and document or nil) do
+      local problem = put_from_file(layer, name, value, is_trusted, where)
       if problem then error(core.error("Invalid", ("%s: %s"):format(where(document, name), problem))) end
-      if before then layer[name] = tables.append(before, layer[name]) end
     end
   end
   local function resolve(file) return file and files.resolve(files.folder_of(path), file) end
@@ -240,6 +253,18 @@ local function from_environment()
     if problem then error(core.error("Invalid", ("%s: %s"):format(variable, problem))) end
   end
   return layer
+end
+
+--- Flags that cannot both be acted on.
+---@param chosen kflua.Settings
+---@return string? problem
+local function contradiction(chosen)
+  if chosen.resume and chosen.schedule then return "--schedule makes a new run each time, so it rules out --resume" end
+  if chosen.resume and chosen.dry_run then return "--dry-run shows a new run, so it rules out --resume" end
+  if type(chosen.resume) == "string" and chosen.run_id and chosen.run_id ~= chosen.resume then
+    return ("--resume=%s and --run-id %s name two runs"):format(chosen.resume, chosen.run_id)
+  end
+  if chosen.include and not (chosen.remote or chosen.schedule) then return "--include needs --remote or --schedule" end
 end
 
 ---@param ... table Layers that come after the files and the environment.
@@ -262,9 +287,17 @@ function settings.load(...)
       result.backend = "cluster"
     end
     for key, value in pairs(layer) do
-      result[key] = (key == "policy" or SECTIONS[key]) and tables.append(result[key], value) or value
+      if key == "policy" or key == "include" or SECTIONS[key] then
+        result[key] = tables.append(result[key] or {}, value)
+      elseif key ~= "backend" or value then
+        result[key] = value
+      elseif result.backend == "local" then
+        result.backend = nil
+      end
     end
   end
+  local problem = contradiction(result)
+  if problem then error(core.error("Usage", problem)) end
   return result
 end
 

@@ -57,7 +57,7 @@ function core.copy(value) end
 ---@class kflua.yaml
 ---@field decode fun(text: string): any
 ---@field decode_all fun(text: string): any[]
----@field encode fun(value: any): string
+---@field encode fun(value: any, options?: { sorted?: boolean, indent?: integer }): string
 
 ---@class kflua.PatchOperation
 ---@field op "add"|"remove"|"replace"|"move"|"copy"|"test"

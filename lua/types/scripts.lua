@@ -34,6 +34,7 @@
 ---@field summary string
 ---@field example? string
 ---@field aliases? string[]
+---@field acts_on? string[] Of "dry-run", "resume", "run-id" and the like. The others are refused.
 ---@field arguments? fun(parser: any)
 ---@field run fun(args: table): integer?
 

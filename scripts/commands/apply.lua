@@ -6,6 +6,7 @@ local DONE = { create = "created", update = "updated", replace = "replaced", non
 return {
   summary = "Create or update objects, and wait until the new jobs among them have succeeded.",
   example = "kflua apply -f job.yaml --replace",
+  acts_on = { "dry-run" },
   arguments = function(parser)
     parser:option("-f --filename", "Manifests, or - for standard input."):argname("FILE"):count("+")
     parser:flag("--replace", "Delete and create an object whose immutable field differs.")

@@ -2,6 +2,9 @@ local kf = require "kflua"
 
 ---@param args table
 local function print_manifests(args)
+  if args.kind[1] or args.no_leader_elect or args.metrics_bind_address then
+    error(kf.error("Usage", "--print-manifests rules out --kind, --no-leader-elect and --metrics-bind-address"))
+  end
   local manifests = kf.controller.manifests {
     namespace = kf.setting("namespace") or "default",
     image = kf.setting("driver-image") or ("kflua:" .. kf.version),
@@ -20,7 +23,7 @@ return {
       :option("--init-image", "Of the init container in which a PyTorch worker waits.", "alpine:3.10")
       :argname("IMAGE")
     parser:option("--kind", "Only this kind."):argname("KIND"):count("*")
-    parser:option("--metrics-bind-address", "Of /metrics and /healthz.", "127.0.0.1:8080"):argname("[IP]:PORT")
+    parser:option("--metrics-bind-address", "Of /metrics and /healthz (default: 127.0.0.1:8080)."):argname("[IP]:PORT")
     parser:flag("--no-leader-elect", "Act without holding the Lease.")
   end,
   run = function(args)
@@ -28,7 +31,7 @@ return {
     kf.controller.run {
       namespace = kf.setting("namespace"),
       kinds = args.kind,
-      address = args.metrics_bind_address,
+      address = args.metrics_bind_address or "127.0.0.1:8080",
       leader_elect = not args.no_leader_elect,
       settings = { init_image = args.init_image, cluster_domain = os.getenv("CUSTOM_CLUSTER_DOMAIN") },
     }

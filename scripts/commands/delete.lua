@@ -28,11 +28,44 @@ local function targets(args)
   return list
 end
 
+---@param name string
+---@return "run"|"absent"|"other"
+local function what_is(name)
+  local ok, is_run = pcall(kf.runs.exists, name)
+  if not ok then return "other" end -- its delete will say what is wrong
+  if is_run then return "run" end
+  local _, err = pcall(kf.jobs.get, name)
+  return err.kind == "NotFound" and "absent" or "other"
+end
+
+--- `logs RUN STEP` is a command, so people type `delete RUN STEP`, which would take the whole run.
+---@param names string[]
+local function refuse_steps(names)
+  local found = { run = {}, absent = {}, other = {} }
+  for _, name in ipairs(names) do
+    table.insert(found[what_is(name)], name)
+  end
+  if #found.absent == 0 then return end
+  for _, id in ipairs(found.run) do
+    local steps = {}
+    for _, step in ipairs(kf.runs.get(id).steps) do
+      steps[step.name] = true
+    end
+    for _, name in ipairs(found.absent) do
+      if steps[name] or steps[name:match("^(.+)%[%d+%]$")] or steps[name:match("^(.+)/[^/]+$")] then
+        local message = "'%s' is a step of run %s, and only a whole run can be deleted; nothing was deleted"
+        error(kf.error("Usage", message:format(name, id)))
+      end
+    end
+  end
+end
+
 ---@type kflua.CommandScript
 return {
   summary = "Delete runs, jobs, or the objects in a file, and wait until they are gone.",
   aliases = { "del" },
   example = "kflua delete pipeline-3fa9c1\nkflua delete -f job.yaml",
+  acts_on = { "dry-run" },
   arguments = function(parser)
     parser:argument("names", "The ids of runs, or the names of jobs."):args("*")
     parser:option("-T --type", "The jobs' kind."):argname("KIND")
@@ -40,6 +73,8 @@ return {
   end,
   run = function(args)
     if #args.names + #args.filename == 0 then error(kf.error("Usage", "delete needs a name, or -f FILE")) end
+    if args.type and #args.names == 0 then error(kf.error("Usage", "--type is for the names of jobs, not for -f")) end
+    if #args.names > 1 and not args.type then refuse_steps(args.names) end
     local deleted, lines, status = kf.list(), {}, 0
     for _, target in ipairs(targets(args)) do
       local ok, result = pcall(target.delete)

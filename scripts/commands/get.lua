@@ -77,7 +77,10 @@ return {
     parser:flag("-g --gpus"):hidden(true) -- Arena's; they are always shown
   end,
   run = function(args)
-    if not args.type and kf.runs.exists(args.name) then return kf.show(kf.runs.get(args.name), describe) end
+    if not args.type and kf.runs.exists(args.name) then
+      if args.events then error(kf.error("Usage", "--events is for a job, and this is a run")) end
+      return kf.show(kf.runs.get(args.name), describe)
+    end
     kf.show(kf.jobs.get(args.name, { type = args.type, events = args.events }), describe_job)
   end,
 }

@@ -33,6 +33,7 @@ return {
     parser:flag("--timestamps", "Begin each of the job's lines with its time.")
   end,
   run = function(args)
+    if args.since and args.since_time then error(kf.error("Usage", "--since rules out --since-time")) end
     local tail = (args.tail or 0) > 0 and args.tail or nil
     local options = { tail = tail, container = args.container, follow = args.follow }
     if not args.type and kf.runs.exists(args.name) then
@@ -40,7 +41,12 @@ return {
         error(kf.error("Usage", "--instance, --since, --since-time and --timestamps are for a job, and this is a run"))
       end
       options.step, options.index = args.step, args.index
+      if args.tail == 0 then options.tail = 0 end -- for a job, as in Arena, 0 is every line
       return kf.runs.logs(args.name, options, write)
+    end
+    if args.step or args.index then
+      kf.jobs.get(args.name, { type = args.type }) -- it may be neither
+      error(kf.error("Usage", "a step and --index are for a run, and this is a job: --instance picks one of its pods"))
     end
     options.type, options.instance, options.timestamps = args.type, args.instance, args.timestamps
     options.since = args.since or args.since_time and math.max(kf.time.now() - kf.time.parse(args.since_time), 0)

@@ -27,6 +27,9 @@ end
 ---@param manifests table[]
 ---@param args table
 local function submit(manifests, args)
+  if kf.setting("resume") or kf.setting("run-id") then
+    error(kf.error("Usage", "--resume and --run-id are for a run, and only with --via jobs is this one"))
+  end
   local job = kf.jobs.submit(manifests)
   if kf.setting("dry-run") then return end
   local title = ("%s %s"):format(job.kind, job.metadata.name)
@@ -43,9 +46,13 @@ end
 return {
   summary = "Submit a training job with Arena's flags, or a manifest, or a Katib Experiment.",
   example = 'kflua submit pytorchjob --name mnist --workers 2 --image IMAGE "python train.py"\nkflua submit -f experiment.yaml --wait',
+  acts_on = { "dry-run", "resume", "run-id" },
   arguments = function(parser)
     parser:require_command(false):command_target("trainer")
-    parser:option("-f --filename", "A job and the objects that go with it, or - for standard input."):argname("FILE")
+    parser
+      :option("-f --filename", "A job and the objects that go with it, or - for standard input.")
+      :argname("FILE")
+      :overwrite(false)
     local parsers =
       { parser, parser:command("pytorchjob pytorch", "A PyTorchJob."), (parser:command("tfjob tf", "A TFJob.")) }
     for i, each in ipairs(parsers) do
@@ -61,7 +68,7 @@ return {
       if manifest.kind == "Experiment" then
         return kf.katib.submit(
           manifests,
-          { wait = args.wait or args.follow, alone = args.via == "jobs", file = args.filename }
+          { wait = args.wait or args.follow, alone = args.via and args.via == "jobs", file = args.filename }
         )
       end
     end

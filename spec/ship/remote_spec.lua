@@ -43,6 +43,7 @@ cluster.describe("node", "a driver in the cluster", function()
       { "Succeeded", "first\nslow\n" },
       { box:json({ "get", id }).state, core.fs.read(("%s/%s/log"):format(workspace, id)) }
     )
+    assert.equal(id, box:json({ "list", "--mine" })[1].id)
     expect.lacks(kf.json.encode(client:list("configmaps")), "hunter2")
   end)
 
@@ -82,5 +83,7 @@ cluster.describe("node", "a driver in the cluster", function()
       local run = box:json { "get", job }
       assert.same({ "Succeeded", "quick" }, { run.state, run.steps[2].name })
     end)
+    assert.equal(2, #box:json { "list", "--mine" })
+    assert.matches("resuming run [ot][nw][eo] ", box:run({ "--resume", "p.lua" }).stderr)
   end)
 end)

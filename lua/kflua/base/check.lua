@@ -61,6 +61,30 @@ function check.argument(what, value, rule)
   return normal
 end
 
+--- Makes a function refuse arguments that it has no parameter for. One integer may follow where Lua programs pass it
+--- unawares: the position that kf.map gives, or the count that gsub does.
+---@param call string
+---@param fn function
+---@return function
+function check.no_extras(call, fn)
+  local info = debug.getinfo(fn, "u")
+  if info.isvararg then return fn end
+  local count = info.nparams
+  return function(...)
+    for i = count + 1, select("#", ...) do
+      local extra = select(i, ...)
+      local is_unawares = i == count + 1
+        and math.type(extra) == "integer"
+        and (count == 1 and not call:find(":") or count > 0 and type((select(count, ...))) == "string")
+      if extra ~= nil and not is_unawares then
+        local what = type(extra) == "table" and "options there" or "further argument"
+        core.misuse(("%s takes no %s (argument %d)"):format(call, what, call:find(":") and i - 1 or i))
+      end
+    end
+    return fn(...)
+  end
+end
+
 --- Text is never quoted, as it might be a secret in the wrong place.
 ---@param value any
 ---@return string

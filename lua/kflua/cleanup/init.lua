@@ -10,6 +10,8 @@ local tasks = require "kflua.task"
 ---@class kflua.cleanup
 local cleanup = {}
 
+local FINDING = { selector = check.text, all_namespaces = check.boolean, mine = check.boolean }
+
 --- The rules with their settings: those of the configuration files, and over them the given ones.
 ---@param settings? table<string, table> By rule.
 ---@param only? string[]
@@ -53,33 +55,29 @@ end
 
 --- What the rules would delete now, of what kflua made or else of what the selector matches.
 ---@param rules table[]
----@param options? { selector?: string, all_namespaces?: boolean }
+---@param options? { selector?: string, all_namespaces?: boolean, mine?: boolean }
 ---@return kflua.CleanupAction[]
 function cleanup.find(rules, options)
   local session = Session.current()
-  options = check.options("kf.cleanup.find", options, { selector = check.text, all_namespaces = check.boolean })
+  options = check.options("kf.cleanup.find", options, FINDING)
   if not session.settings.backend and not require("kflua.kube.kubeconfig").load(session.settings) then
     error(core.error("Usage", "no cluster is configured; --local cleans the local backend"))
   end
   local objects, eligible = require("kflua.cleanup.gather")(session, rules, options)
-  return (
-    cleanup.plan(
-      tables.map(rules, function(rule)
-        return tables.merge(
-          rule,
-          { decide = function(object, ctx) return eligible[object] and rule.decide(object, ctx) or nil end }
-        )
-      end),
-      objects,
-      core.time.now()
-    )
-  )
+  rules = tables.map(check.argument("kf.cleanup.find: the rules", rules, check.list(check.table)), function(rule, i)
+    local function decide(object, ctx) return eligible[object] and rule.decide(object, ctx) or nil end
+    return tables.merge({ name = tostring(i) }, rule, { decide = decide })
+  end)
+  local person
+  if options.mine then person = require("kflua.run.origin").person(session) end
+  return (plan(rules, objects, core.time.now(), session.scripts, person))
 end
 
---- Deletes the very objects that were judged. Each action gets `deleted`, or an `error`.
+--- Deletes the very objects that were judged. Each action gets `deleted`, or an `error`, but in a dry run.
 ---@param actions kflua.CleanupAction[]
 ---@return boolean ok
 function cleanup.apply(actions)
+  if Session.current().preview then return true end
   local client, failures = Session.current():client(), 0
   tasks.each(#actions, 8, function(i)
     local action, metadata = actions[i], actions[i].object.metadata
@@ -104,23 +102,30 @@ end
 
 --- Finds, deletes if `yes`, and prints: the work of `kflua cleanup` and its like.
 ---@param rules table[]
----@param options { selector?: string, all_namespaces?: boolean, yes?: boolean }
+---@param options { selector?: string, all_namespaces?: boolean, mine?: boolean, yes?: boolean }
 ---@return integer status
 function cleanup.run(rules, options)
   local session = Session.current()
-  local actions = cleanup.find(rules, { selector = options.selector, all_namespaces = options.all_namespaces })
+  options = check.options("kf.cleanup.run", options, tables.merge(FINDING, { yes = check.boolean }))
+  local actions =
+    cleanup.find(rules, { selector = options.selector, all_namespaces = options.all_namespaces, mine = options.mine })
   local acts = options.yes and not session.preview
-  local ok, rows = not acts or cleanup.apply(actions), { { "KIND", "NAMESPACE", "NAME", "RULE", "REASON" } }
+  local ok, rows = not acts or cleanup.apply(actions), { { "KIND", "NAMESPACE", "NAME", "USER", "RULE", "REASON" } }
   for i, action in ipairs(actions) do
     local problem = action --[[@as table]].error
     if problem then
       session.log:write("error", ("%s %s was not deleted: %s"):format(action.kind, action.name, problem))
     end
     rows[i + 1], action.object =
-      { action.kind, action.namespace or "", action.name, action.rule, action.reason or "" }, nil
+      { action.kind, action.namespace or "", action.name, action.user or "-", action.rule, action.reason or "" }, nil
   end
   require("kflua").show(actions, function() return actions[1] and rows or "there is nothing to delete\n" end)
-  if actions[1] and not acts then session.log:write("info", "nothing was deleted; --yes deletes these") end
+  if actions[1] and not acts then
+    session.log:write(
+      "info",
+      "nothing was deleted; " .. (session.preview and "this is a dry run" or "--yes deletes these")
+    )
+  end
   return ok and 0 or 1
 end
 

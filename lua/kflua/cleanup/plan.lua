@@ -1,6 +1,7 @@
 --- Asks the cleanup rules about each object. This is pure.
 local core = require "kflua.core"
 local header = require "kflua.run.header"
+local origin = require "kflua.run.origin"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 
@@ -14,7 +15,7 @@ local dig = tables.dig
 ---@field run? kflua.RunSummary If it is a run's header.
 ---@field owner? kflua.CleanupFacts
 ---@field is_busy? boolean Something that it owns has not ended.
----@field newer integer How many of its script, or else of its kind, ended after it.
+---@field newer integer How many of the same person and script, or else kind, ended after it.
 
 ---@class kflua.CleanupContext: kflua.CleanupFacts
 ---@field now number
@@ -28,6 +29,7 @@ local dig = tables.dig
 ---@field deleted? boolean
 ---@field error? string
 ---@field rule string
+---@field user? string Who started it, or what owns it.
 ---@field kind string
 ---@field namespace? string
 ---@field name string
@@ -90,6 +92,8 @@ local function relate(all)
   table.sort(ended, function(a, b) return a.finished_at > b.finished_at end)
   for _, facts in ipairs(ended) do
     local series = key_of(facts.object.kind, facts.object.metadata.namespace, facts.run and facts.run.script)
+    local from = origin.of(facts.object)
+    if from then series = series .. tables.digest { from.account, from.token or "", from.login or "", from.path } end
     facts.newer, counts[series] = counts[series] or 0, (counts[series] or 0) + 1
   end
   return index
@@ -156,24 +160,41 @@ local function is_driven(facts)
   return false
 end
 
+---@param facts? kflua.CleanupFacts
+---@return kflua.Origin? origin Its own, or else that of what owns it.
+local function origin_of(facts)
+  for _ = 1, 8 do
+    if not facts then return nil end
+    local from = origin.of(facts.object)
+    if from then return from end
+    facts = facts.owner
+  end
+end
+
 ---@param rules table[]
 ---@param objects table[]
 ---@param now number
 ---@param scripts kflua.Scripts
+---@param person? kflua.Origin Only what this person started is judged.
 ---@return kflua.CleanupAction[] deletes
 ---@return kflua.CleanupAction[] later
-return function(rules, objects, now, scripts)
+return function(rules, objects, now, scripts, person)
   local all = tables.map(objects, function(object) return facts_of(object, now, scripts) end)
   local index, doomed, later = relate(all), {}, core.list()
   for _, facts in ipairs(all) do
     local object, soonest = facts.object, nil
     local metadata = object.metadata
     local ctx = { now = now, find = function(kind, name) return index[key_of(kind, metadata.namespace, name)] end }
-    for _, rule in ipairs(not (metadata.deletionTimestamp or is_driven(facts)) and rules or {}) do
+    local from = origin_of(facts)
+    local is_spared = metadata.deletionTimestamp
+      or is_driven(facts)
+      or person and not origin.is_same_person(from, person)
+    for _, rule in ipairs(not is_spared and rules or {}) do
       local verdict = not doomed[facts] and ask(rule, facts, ctx)
       local action = verdict
         and tables.merge(verdict, {
           rule = rule.name,
+          user = from and from.user,
           kind = facts.run and "run" or object.kind,
           namespace = metadata.namespace,
           name = facts.run and facts.run.id or metadata.name,

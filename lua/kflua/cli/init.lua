@@ -112,10 +112,21 @@ end
 local function run_command(call, script)
   local later = {}
   local arguments = require("kflua.cli.commands").parse(script, call.words, later)
+  require("kflua.cli.modes").check(script, call.layer, later)
   local chosen = choose(call, later)
   local options = { script = script.name, folder = ".", source = script.users and script.path or false }
   function options.configure() return chosen, {} end
-  return execute(call, options, function() return Scripts.load("commands", script).run(arguments) end)
+  return execute(call, options, function()
+    local run = Run.current("")
+    if chosen.resume and script.users then require("kflua.run.choose").find(run) end -- before it does anything
+    local status = Scripts.load("commands", script).run(arguments)
+    if not run.id and (chosen.resume or chosen.run_id) then
+      -- Else the run's end would open the run of that id, and record it as succeeded.
+      run.log:write("warn", ("`kflua %s` started no step, so it made and resumed no run"):format(script.name))
+      chosen.resume, chosen.run_id = nil, nil
+    end
+    return status
+  end)
 end
 
 ---@param call kflua.Invocation

@@ -229,6 +229,8 @@ local LOG_OPTIONS = tables.merge(FINDING, {
 ---@param fn fun(line: string)
 function jobs.logs(job, options, fn)
   local session, checked = Session.current(), check.options("kf.jobs.logs", options, LOG_OPTIONS)
+  check.argument("kf.jobs.logs: the function", fn, check.callable)
+  if checked.type and type(job) == "table" then core.misuse("kf.jobs.logs: type is for a job's name") end
   local found = type(job) == "table" and found_job(job, session.scripts:kind_of(job) --[[@as kflua.KindScript]])
     or find("kf.jobs.logs", job, checked)
   require("kflua.jobs.logs")(session:client(), found, checked, fn)

@@ -63,6 +63,9 @@ end
 ---@param waits? boolean
 local function hand_over(manifests, objective, waits)
   local kf = require "kflua"
+  if kf.setting("resume") or kf.setting("run-id") then
+    error(core.error("Usage", "--resume and --run-id are for a run, and only with --via jobs is this one"))
+  end
   local object = kf.jobs.submit(manifests)
   if not waits then
     return kf.show(object, function() return ("Experiment %s submitted\n"):format(object.metadata.name) end)
@@ -82,7 +85,7 @@ end
 
 --- The work of `kflua submit -f`: creates the Experiment where that kind is served, and else runs it to its end.
 ---@param manifests table[] An Experiment, and perhaps the ConfigMap of its template.
----@param options { wait?: boolean, alone?: boolean, file?: string }
+---@param options { wait?: boolean, alone?: boolean, file?: string } `alone = false` insists on a controller.
 function katib.submit(manifests, options)
   local kf, run = require "kflua", require("kflua.run").current("kf.katib.submit")
   local session = run:session()
@@ -101,6 +104,9 @@ function katib.submit(manifests, options)
   local objective = experiment.spec.objective.objectiveMetricName
   if not (options.alone or session.preview) and require("kflua.step.submitted").is_served(session, experiment) then
     return hand_over(manifests, objective, options.wait)
+  end
+  if options.alone == false and not session.preview then
+    error(core.error("Usage", "--via operator needs a cluster that serves Experiments"))
   end
   if not (options.wait or session.preview) then
     kf.log.info("kflua runs this Experiment itself, so it waits for its end")

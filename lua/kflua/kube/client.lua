@@ -178,6 +178,13 @@ function Client:each(kind, options)
   return pages.each(self.backend, request)
 end
 
+---@param object table
+local function keep_metadata(object)
+  for key in pairs(object) do
+    if key ~= "apiVersion" and key ~= "kind" and key ~= "metadata" then object[key] = nil end
+  end
+end
+
 --- What exists comes first, as ADDED. Leaving the `for` loop ends the watch.
 ---@param kind kflua.Kind
 ---@param options? table
@@ -187,7 +194,8 @@ end
 ---@return kflua.Closable
 function Client:watch(kind, options)
   local request = prepare(self, "watch", kind, options, MANY)
-  local cache, inbox = require("kflua.kube.cache").start(self.backend, request), Inbox.new()
+  local trim = request.metadata_only and keep_metadata or nil
+  local cache, inbox = require("kflua.kube.cache").start(self.backend, request, { trim = trim }), Inbox.new()
   cache:listen("*", function(type, object) inbox:push { type = type, object = object } end)
   local function close() cache:close() end
   local closer = setmetatable({ close = close }, { __close = close, __gc = close })
@@ -201,12 +209,32 @@ function Client:watch(kind, options)
   return next_event, nil, nil, closer
 end
 
+-- The subresources that can be created, and whose they are.
+local PARENTS = { eviction = "pods", binding = "pods", token = "serviceaccounts" }
+
+---@param self kflua.Client
+---@param object table Such as an Eviction, which has the name of its pod.
+---@param options table
+---@return table
+local function create_subresource(self, object, options)
+  local parent = PARENTS[options.subresource]
+  if not parent then core.misuse("client:create: subresource: only eviction, binding and token can be created") end
+  options = tables.merge({ namespace = tables.dig(object, "metadata", "namespace") }, options)
+  local request = prepare_one(self, "create", parent, tables.dig(object, "metadata", "name"), options, WRITE)
+  request.verb, request.body = "create", shape(object)
+  return self.backend:request(request)
+end
+
 --- The name is chosen here, since a create with generateName cannot safely be repeated.
 ---@param object table
 ---@param options? table
 ---@return table
 function Client:create(object, options)
-  local request = prepare(self, "create", check.argument("client:create", object, is_typed), options, WRITE)
+  check.argument("client:create", object, is_typed)
+  if tables.dig(options, "subresource") then
+    return create_subresource(self, object, options --[[@as table]])
+  end
+  local request = prepare(self, "create", object, options, WRITE)
   local prefix = not tables.dig(object, "metadata", "name") and tables.dig(object, "metadata", "generateName")
   if prefix then
     object = core.patch.merge(object, { metadata = { name = prefix:sub(1, 55) .. core.random_hex(4) } })
@@ -323,7 +351,12 @@ function Client:wait(kind, name, options)
   if (checked.condition and 1 or 0) + (checked.deleted and 1 or 0) + (checked.test and 1 or 0) ~= 1 then
     core.misuse("client:wait needs one of condition, deleted and test")
   end
+  if checked.appear and checked.deleted then core.misuse("client:wait: appear rules out deleted") end
   return wait.run(self.backend, self.waits, request, checked)
+end
+
+for method in ("get exists list each watch create update apply patch delete logs wait"):gmatch("%a+") do
+  Client[method] = check.no_extras("client:" .. method, Client[method])
 end
 
 return { new = new, lines_of = lines_of }

@@ -105,7 +105,9 @@ end
 local function guard_schedule(run, name)
   local session = run:session()
   if session.preview then return end
-  local theirs = origin.of(require("kflua.resource").read("cronjobs", "/" .. name) or {})
+  local ok, found = tasks.try(session:client().get, session:client(), "cronjobs", name)
+  if not ok and found.kind ~= "NotFound" and found.kind ~= "Forbidden" then error(found, 0) end
+  local theirs = ok and origin.of(found)
   local mine = run:origin() --[[@as kflua.Origin]]
   if not theirs or origin.is_same_person(theirs, mine) and theirs.path == mine.path then return end
   local news = ("the CronJob %s was made by %s"):format(name, origin.describe(theirs, mine))
@@ -123,9 +125,6 @@ end
 ---@return string news
 local function schedule(run, bundle)
   local backend, settings = run:backend(), run:session().settings
-  if settings.resume then
-    error(core.error("Usage", "--schedule makes a new run each time, so it rules out --resume"))
-  end
   local name = settings.run_id or names.slug(run.options.script:gsub("%.lua$", ""), 40)
   local labels = { ["kflua/script"] = naming.label(run.options.script) }
   local spec = { schedule = settings.schedule, jobTemplate = { spec = job_spec(run, bundle, name, "$(JOB)") } }

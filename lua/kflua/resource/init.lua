@@ -16,6 +16,7 @@ local MAX_RACES = 5
 local SERVERS_OWN =
   { "uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink", "namespace" }
 local OPTIONS = { timeout = check.duration, wait = check.boolean, replace = check.boolean, client = check.table }
+local REPLACING = tables.set "create update plan"
 
 ---@alias kflua.ResourceOptions { timeout?: kflua.Duration, wait?: boolean, replace?: boolean, client?: kflua.Client }
 
@@ -32,7 +33,20 @@ local OPTIONS = { timeout = check.duration, wait = check.boolean, replace = chec
 ---@return kflua.Client
 local function begin(call, given)
   local options = check.options("kf.resource." .. call, given, OPTIONS)
+  if options.replace and not REPLACING[call] then
+    core.misuse(("kf.resource.%s: replace is for create, update and plan"):format(call))
+  end
   return options, options.client or Session.current():client()
+end
+
+--- Where there is no wait for `timeout` to bound, it bounds the requests.
+---@param seconds? number|false
+---@param fn function
+---@param ... any
+---@return any ...
+local function within(seconds, fn, ...)
+  if seconds then return tasks.timeout(seconds, fn, ...) end
+  return fn(...)
 end
 
 ---@param id any
@@ -74,23 +88,30 @@ local function normalize(given, mutates)
   return core.patch.merge(manifest, { metadata = { namespace = namespace, annotations = { [APPLIED] = outline } } })
 end
 
+---@param call string
+---@param kind kflua.Kind
+---@param id string
+---@param given? kflua.ResourceOptions
+---@return table?
+local function read(call, kind, id, given)
+  local options, client = begin(call, given)
+  local name, place = parse_id(id)
+  local ok, object = tasks.try(within, options.timeout, client.get, client, kind, name, place)
+  return ok and object or not core.is_error(object, "NotFound") and error(object, 0) or nil
+end
+
 --- Nil if it does not exist.
 ---@param kind kflua.Kind
 ---@param id string
 ---@param options? kflua.ResourceOptions
 ---@return table?
-function resource.read(kind, id, options)
-  local _, client = begin("read", options)
-  local name, place = parse_id(id)
-  local ok, object = tasks.try(client.get, client, kind, name, place)
-  return ok and object or not core.is_error(object, "NotFound") and error(object, 0) or nil
-end
+function resource.read(kind, id, options) return read("read", kind, id, options) end
 
 ---@param kind kflua.Kind
 ---@param id string
 ---@param options? kflua.ResourceOptions
 ---@return boolean
-function resource.exists(kind, id, options) return resource.read(kind, id, options) ~= nil end
+function resource.exists(kind, id, options) return read("exists", kind, id, options) ~= nil end
 
 --- An object that exists, as a manifest: without its status, and what else the server owns.
 ---@param kind kflua.Kind
@@ -98,21 +119,25 @@ function resource.exists(kind, id, options) return resource.read(kind, id, optio
 ---@param options? kflua.ResourceOptions
 ---@return table
 function resource.import(kind, id, options)
-  local object = resource.read(kind, id, options) or error(core.error("NotFound", ("%s does not exist"):format(id)))
+  local object = read("import", kind, id, options) or error(core.error("NotFound", ("%s does not exist"):format(id)))
   local manifest = normalize(object)
   manifest.metadata.annotations[APPLIED] = nil
   manifest.metadata.annotations = tables.unless_empty(manifest.metadata.annotations)
   return manifest
 end
 
---- Waits until a job has succeeded; a kind with no kind script only has to exist.
+--- Waits until a job has succeeded; a kind with no kind script only has to exist. With `replace`, one that is there
+--- already is updated, or replaced.
 ---@param manifest table
 ---@param given? kflua.ResourceOptions
 ---@return table object
 ---@return string id
 function resource.create(manifest, given)
   local options, client = begin("create", given)
-  local session, object = Session.current(), client:create(normalize(manifest, true))
+  local session, wanted = Session.current(), normalize(manifest, true)
+  local ok, object = tasks.try(within, options.wait == false and options.timeout, client.create, client, wanted)
+  if options.replace and core.is_error(object, "AlreadyExists") then return resource.update(manifest, given) end
+  if not ok then error(object, 0) end
   local seconds = options.timeout or CREATE_SECONDS
   if options.wait ~= false and not session.preview then
     if session.scripts:kind_of(object) then
@@ -131,10 +156,11 @@ end
 ---@return boolean existed
 function resource.delete(kind, id, given)
   local options, client = begin("delete", given)
-  local metadata = tables.dig(resource.read(kind, id, given), "metadata")
+  local metadata = tables.dig(resource.read(kind, id, { client = client }), "metadata")
   if not metadata then return false end
   local same = { namespace = metadata.namespace, uid = metadata.uid }
-  local ok, err = tasks.try(client.delete, client, kind, metadata.name, same)
+  local ok, err =
+    tasks.try(within, options.wait == false and options.timeout, client.delete, client, kind, metadata.name, same)
   if not ok and not core.is_error(err, "NotFound") and not core.is_error(err, "Conflict") then error(err, 0) end
   if options.wait == false or Session.current().preview then return true end
   client:wait(kind, metadata.name, tables.merge(same, { deleted = true, timeout = options.timeout or DELETE_SECONDS }))
@@ -188,9 +214,9 @@ end
 ---@param given? kflua.ResourceOptions
 ---@return kflua.ResourcePlan
 function resource.plan(manifest, given)
-  local _, client = begin("plan", given)
+  local options, client = begin("plan", given)
   local wanted = normalize(manifest, true)
-  local ok, live = tasks.try(resource.read, wanted, id_of(wanted), given)
+  local ok, live = tasks.try(read, "plan", wanted, id_of(wanted), given)
   if not ok and not core.is_error(live, "UnknownKind") then error(live, 0) end -- its CRD may be in the same file
   if not (ok and live) then
     require("kflua.policy").admit(Session.current():policies(), { wanted })
@@ -203,7 +229,8 @@ function resource.plan(manifest, given)
   local changes, patch = changes_to(wanted, live)
   local plan = { action = "none", kind = wanted.kind, id = id_of(live), changes = presentable(wanted.kind, changes) }
   if #plan.changes == 0 then return plan end
-  local accepted, reply = tasks.try(client.patch, client, live, live.metadata.name, patch, { dry_run = true })
+  local accepted, reply =
+    tasks.try(within, options.timeout, client.patch, client, live, live.metadata.name, patch, { dry_run = true })
   if not accepted and not is_immutable(reply) and not core.is_error(reply, "Conflict") then error(reply, 0) end
   plan.action, plan.reason = is_immutable(reply) and "replace" or "update", is_immutable(reply) and reply.message or nil
   if accepted and core.equal(reply, live) then -- the server would rewrite it to what is there
@@ -221,10 +248,15 @@ function resource.update(manifest, given)
   local options, client = begin("update", given)
   local wanted, race = normalize(manifest, true), 0
   while true do
-    local live = client:get(wanted, wanted.metadata.name)
+    local live = within(options.timeout, client.get, client, wanted, wanted.metadata.name)
     local changes, patch = changes_to(wanted, live)
-    if #presentable(wanted.kind, changes) == 0 or Session.current().preview then return live, id_of(live) end
-    local ok, reply = tasks.try(client.patch, client, live, live.metadata.name, patch)
+    if #presentable(wanted.kind, changes) == 0 then return live, id_of(live) end
+    local preview = Session.current().preview
+    if preview then
+      preview:add(wanted)
+      return live, id_of(live)
+    end
+    local ok, reply = tasks.try(within, options.timeout, client.patch, client, live, live.metadata.name, patch)
     race = race + 1
     if ok then return reply, id_of(reply) end
     if is_immutable(reply) then break end
@@ -237,8 +269,8 @@ function resource.update(manifest, given)
   -- The old one is not given up for a new one that would be refused.
   local ok, err = tasks.try(client.create, client, wanted, { dry_run = true })
   if not ok and not core.is_error(err, "AlreadyExists") then error(err, 0) end
-  resource.delete(wanted, id_of(wanted), { client = client })
-  return resource.create(manifest, given)
+  resource.delete(wanted, id_of(wanted), { client = client, timeout = options.timeout })
+  return resource.create(manifest, { client = client, timeout = options.timeout, wait = options.wait })
 end
 
 return resource

@@ -157,6 +157,7 @@ local LOG_OPTIONS = {
 ---@param fn fun(line: string, label?: string)
 function runs.logs(id, options, fn)
   local checked, logs = check.options("kf.runs.logs", options, LOG_OPTIONS), require "kflua.run.logs"
+  check.argument("kf.runs.logs: the function", fn, check.callable)
   local backend, found = find(id)
   local function is_driven()
     if found.data.finished then return false end
@@ -168,6 +169,11 @@ function runs.logs(id, options, fn)
     error(
       core.error("NotFound", ("run %s has no step '%s'%s"):format(id, checked.step, check.suggest(checked.step, steps)))
     )
+  end
+  local named = steps[checked.step] or {}
+  local size = named.kind == "job" and 1 or named.kind == "array" and named.size
+  if checked.index and size and checked.index >= size then
+    error(core.error("Usage", ("the step '%s' has no item %d"):format(checked.step, checked.index)))
   end
   local function sink(line, label) fn(core.printable(line), label and core.printable(label)) end
   if not checked.follow or found.data.finished then return logs.read(Session.current(), id, checked, sink) end

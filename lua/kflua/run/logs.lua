@@ -87,6 +87,7 @@ end
 ---@param options kflua.LogOptions
 ---@param sink kflua.LineSink
 local function print_recorded(step, index, options, sink)
+  if (options.container or "main") ~= "main" then return end -- no other container's lines are recorded
   local unit = step.units[index]
   local lines = core.split_lines(unit.entries[#unit.entries].result.log_tail or "")
   for i = math.max(#lines - (options.tail or #lines) + 1, 1), #lines do

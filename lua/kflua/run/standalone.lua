@@ -19,17 +19,19 @@ local OWN = { params = check.map(check.data), progress = check.boolean, script =
 ---@param ... any
 ---@return any ...
 ---@overload fun(fn: function): ...
-return function(options, fn, ...)
+local function standalone(options, fn, ...)
   if type(options) == "function" then
-    options, fn = nil, options
+    if fn == nil and select("#", ...) == 0 then return standalone(nil, options) end
+    return standalone(nil, options, fn, ...)
   end
   local own, layer = {}, {}
   for name, value in pairs(check.argument("kf.run: the options", options or {}, check.table)) do
     local problem = not OWN[name] and settings.put(layer, name, value)
-    if problem or name == "remote" or name == "schedule" then
-      core.misuse("kf.run: " .. (problem or name .. " is for the kflua command alone"))
-    end
-    own[name] = OWN[name] and value
+    if problem then core.misuse("kf.run: " .. problem) end
+    if OWN[name] and value ~= core.null then own[name] = value end
+  end
+  for _, name in ipairs { "remote", "schedule", "include", "driver_pod" } do
+    if layer[name] then core.misuse(("kf.run: %s is for the kflua command alone"):format(name)) end
   end
   own = check.options("kf.run", own, OWN)
   check.argument("kf.run: the function", fn, check.callable)
@@ -56,3 +58,5 @@ return function(options, fn, ...)
   local _ <close> = own.progress and tables.closer(function() display:close() end) or nil
   return tasks.unwrap(run:execute(fn --[[@as function]], ...))
 end
+
+return standalone
