@@ -53,7 +53,8 @@ static bool is_utf8(const char *text, const char *end) {
 static const char *name_start(const char *line, const char *end, const char *last_value) {
     const char *name = end;
     for (; name > line && is_name(name[-1]); name--) {
-        char before = name - 1 > line ? name[-2] : ' ';
+        char before = ' ';
+        if (name - 1 > line) before = name[-2];
         if (name[-1] == '|' && (name - 1 == last_value || !kf_is_word(before))) break;
         if (name[-1] == '.' && before == '.') break;
     }
@@ -97,8 +98,11 @@ static bool is_rate(const char *line, const char *slash) {
     return *end == ',';
 }
 
+/* A bar is cut to the terminal's width, and another stream's line can land in the middle of it. */
+typedef enum { NO_BAR, WHOLE_BAR, START_OF_BAR, END_OF_BAR } bar;
+
 /* Returns the end of the value, or NULL if this equals sign reports nothing. */
-static const char *add_pair(scan *s, const char *equals, const char *last_value, bool is_in_bar) {
+static const char *add_pair(scan *s, const char *equals, const char *last_value, bar within) {
     kf_metric_value value;
     if (!kf_read_bare_value(kf_skip_blanks(equals + 1), &value)) return NULL;
     const char *end = equals;
@@ -106,8 +110,10 @@ static const char *add_pair(scan *s, const char *equals, const char *last_value,
     const char *name = name_start(s->line, end, last_value);
     if (name == end || end - name > MAX_NAME || strchr("-/|", end[-1])) return NULL;
     if (is_argument(s->line, name) || !is_utf8(name, end)) return NULL;
+    if (within == START_OF_BAR && *value.end != ',') return NULL;
+    if (within == END_OF_BAR && name == s->line) return NULL;
 
-    const char *form = is_in_bar || *value.end == '%' ? "spelt" : NULL;
+    const char *form = within != NO_BAR || *value.end == '%' ? "spelt" : NULL;
     const char *word = word_before(s->line, name);
     const char *qualifier = word ? qualifier_of(word, (size_t)(name - 1 - word)) : NULL;
     if (qualifier) {
@@ -122,15 +128,17 @@ static const char *add_pair(scan *s, const char *equals, const char *last_value,
 static void find_pairs(scan *s) {
     if (!strchr(s->line, '=')) return;
     const char *last_value = NULL;
-    bool is_in_brackets = false, is_in_bar = false;
+    bool is_in_brackets = false;
+    bar within = s->line[strcspn(s->line, "[](")] == ']' ? END_OF_BAR : NO_BAR;
     for (const char *c = s->line; (c = strpbrk(c, "=[]/")); c++) {
         if (*c == '=') {
-            last_value = add_pair(s, c, last_value, is_in_bar);
+            last_value = add_pair(s, c, last_value, within);
         } else if (*c == '/') {
-            is_in_bar = is_in_bar || (is_in_brackets && !last_value && is_rate(s->line, c));
+            if (within != NO_BAR || !is_in_brackets || last_value || !is_rate(s->line, c)) continue;
+            within = c[strcspn(c, "[]")] == ']' ? WHOLE_BAR : START_OF_BAR;
         } else {
             is_in_brackets = *c == '[';
-            is_in_bar = false;
+            within = NO_BAR;
             last_value = NULL;
         }
     }

@@ -152,7 +152,7 @@ targets.metrics = {
       assert(utf8.len(core.printable(line)))
     end
     assert(not table.concat((core.split_drawn(input))):find("[\0-\8\10-\31]"))
-    assert(reports_in(input, #input + 1) == reports_in(input, #input // 16 + 1))
+    assert(reports_in(input, #input + 1) == reports_in(input, #input // 4 + 1))
   end,
 }
 

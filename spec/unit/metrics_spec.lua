@@ -1,4 +1,5 @@
 local Meter = require "kflua.metrics.meter"
+local Reader = require "kflua.attempt.logs"
 local Scanner = require "kflua.metrics.scanner"
 local collector = require "kflua.katib.collector"
 
@@ -117,6 +118,12 @@ describe("metrics", function()
     end
   end)
 
+  it("are not read from the edge of a bar that was cut", function()
+    assert.same({ a = 1 }, read("1/9 [00:01<00:08, 9.5it/s, a=1, loss=0.2\r").latest)
+    local log = "[9it/s, loss=3]\r[9it/s, loss=0.1 file\n5]\r[9it/s, val_[INFO]\nloss=9, loss=2]\r[9it/s, loss=1]"
+    assert.same({ 3, 2, 1 }, losses(log))
+  end)
+
   it("keep the word that tells two of them apart", function()
     assert.same({ ["Test acc"] = 1, acc = 1 }, read("Test acc=1").latest)
     local log = "train loss=1 val loss=2\ntrain loss=3\n"
@@ -155,6 +162,26 @@ describe("metrics", function()
         assert(value == 1 or value == 0.125 or value == 2, value)
       end
     end
+  end)
+
+  it("give early stopping a curve of plain reports, once a trial of the search has made one", function()
+    local run = { options = {} }
+    local function curve_of(search, log)
+      local curve, pieces = {}, { log }
+      local stream = setmetatable({ next = function() return table.remove(pieces) end }, { __close = function() end })
+      function run.backend()
+        return { logs = function() return stream end }
+      end
+      local step = { run = run, parent = search, options = {}, objective = "loss" }
+      function step.on_attempt() curve = {} end
+      function step.on_metric(_, value) table.insert(curve, value) end
+      local pod = { metadata = { uid = "1" }, spec = { containers = { { name = "main" } } } }
+      Reader.new(step):read { pod = pod, is_lead = true }
+      return curve
+    end
+    assert.same({ 9, 8 }, curve_of("a", "loss: 9\rloss: 8\r"))
+    assert.same({ 2, 1 }, curve_of("a", "loss: 9\rloss=2\nloss: 8\rloss=1\n"))
+    assert.same({ {}, { 9 } }, { curve_of("a", "loss: 9\r"), curve_of("b", "loss: 9\r") })
   end)
 
   it("reach Katib's collectors a redrawn line at a time", function()
