@@ -37,7 +37,7 @@ function host.set(key, value)
   elseif key == "sandbox" then
     if value and SWITCH[value] == nil then error("sandbox: expected true or false", 0) end
     layer.sandbox = SWITCH[value]
-  elseif key == "remote" or key == "schedule" then
+  elseif value and (key == "remote" or key == "schedule" or key == "include") then
     problem = key .. " is for the kflua command alone"
   else
     problem =

@@ -74,7 +74,9 @@ local function cluster_login(backend)
     body = { apiVersion = "authentication.k8s.io/v1", kind = "SelfSubjectReview" },
     own = true,
   })
-  if not ok and review.status ~= 403 and review.status ~= 404 then error(review, 0) end
+  -- An old cluster, or a proxy in front of one, may refuse the question in any way.
+  local is_refused = not ok and (review.status or 0) // 100 == 4 and review.status ~= 401
+  if not ok and not is_refused then error(review, 0) end
   local name = ok and tables.dig(review, "status", "userInfo", "username")
   if not name then return nil end
   return (name:gsub("%-" .. ("%d"):rep(10) .. "+$", "")) -- AWS ends the name of each session with its time
