@@ -81,10 +81,57 @@ cluster.describe("own", "the client", function()
     local client = through(front, proxy.brief_user(box))
     client:list("cm")
     local issued, runs = os.time(), #box:read("plugin.runs")
+    proxy.brief_user(box, 3600)
     shell.eventually("the token to expire", function() return os.time() >= issued + 3 end)
     kf.map({ string.byte(("x"):rep(20), 1, -1) }, function() client:list("cm") end)
     assert.equal(runs + 1, #box:read("plugin.runs"))
     assert.is_true(front.counts().unauthorized > 1)
+  end)
+
+  it("renews its credential however often that expires during an outage", function()
+    local front <close> = proxy.start()
+    local client = through(front, proxy.brief_user(box, 3600))
+    client:list("cm")
+    front.set { replies = { 401, 401, 502, 401, 401, 502, 401, 401 } }
+    client:list("cm")
+    assert.equal(7, #box:read("plugin.runs"))
+  end)
+
+  it("uses a renewed credential at once, and not after another wait in the queue", function()
+    local front <close> = proxy.start()
+    local kubeconfig = proxy.kubeconfig(box, { server = front.url }, proxy.brief_user(box, 3600))
+    local transport = require("kflua.kube.transport").new(
+      require("kflua.kube.kubeconfig").load { kubeconfig = kubeconfig },
+      require("kflua.settings").load {},
+      require("kflua.base.log").new(function() end)
+    )
+    function transport.pace() front.set { replies = { 401 } } end -- each wait outlasts the token
+    assert.truthy(transport:get("/version").gitVersion)
+    transport:close()
+  end)
+
+  it("waits for a token file to be renewed after an outage, but not without one", function()
+    local front <close> = proxy.start()
+    local client = through(front, { tokenFile = box:write("token", "unchanged") })
+    client:list("cm")
+    front.set { replies = { 401 } }
+    expect.raises("Unauthorized", "did not accept the credential", client.list, client, "cm")
+    front.set { replies = { 502, 401, 401 } }
+    assert.same({}, client:list("cm", { selector = "seen" }))
+  end)
+
+  it("rides out an outage in which its plugin fails too, and else reports the plugin", function()
+    local front <close> = proxy.start()
+    local user = proxy.brief_user(box, 3600)
+    local expired = box:read("plugin"):gsub('"token"', '"expirationTimestamp":"2000-01-01T00:00:00Z",%0')
+    box:write("plugin", expired, "755")
+    local client = through(front, user)
+    client:list("cm")
+    box:write("plugin", "#!/bin/sh\nexit 7", "755")
+    front.set { replies = { 502, 502 } }
+    client:list("cm")
+    front.set { replies = { 401 } }
+    expect.raises("Unauthorized", "exited with status 7", client.list, client, "cm")
   end)
 
   it("reads a token file again once its token is refused", function()

@@ -25,16 +25,12 @@ function proxy.kubeconfig(box, own_cluster, user, name)
   )
 end
 
---- A user whose plugin gives tokens that the proxy honours for two seconds. Each run adds a line to `runs`.
-function proxy.brief_user(box)
-  local plugin = box:write(
-    "plugin",
-    [[#!/bin/sh
-    echo >>"$0.runs"; t=$(($(date +%s) + 2))
+--- A user whose plugin gives tokens that the proxy honours for two seconds, or so many. Each run adds a line to `runs`.
+function proxy.brief_user(box, seconds)
+  local plugin = box:write("plugin", ("#!/bin/sh\nseconds=%d\n"):format(seconds or 2) .. [[
+    echo >>"$0.runs"; t=$(($(date +%s) + seconds)).$$
     printf '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"until-%s"}}' $t
-  ]],
-    "755"
-  )
+  ]], "755")
   return { exec = { command = plugin, apiVersion = "client.authentication.k8s.io/v1", interactiveMode = "Never" } }
 end
 

@@ -1,8 +1,9 @@
 """proxy.py CLUSTER_FOLDER [CERTIFICATE]: injects faults in front of the test cluster's API server, on loopback.
 
 It prints its port and that of a control page. POST {"faults": {NAME: chance}, "seed": N} to that page; a fault
-strikes at its first chance, and later by that probability. The page answers with what has been counted. It also
-takes CONNECT, for the API server alone, which it also knows as kubernetes.invalid.
+strikes at its first chance, and later by that probability. The fault "replies" is a list of statuses for the next
+requests. The page answers with what has been counted. It also takes CONNECT,
+for the API server alone, which it also knows as kubernetes.invalid.
 """
 
 import http.client
@@ -82,6 +83,8 @@ class Front(Handler):
         if token.startswith("Bearer until-") and float(token[13:]) < time.time():
             counts["unauthorized"] += 1
             return 401, b"Unauthorized"
+        if faults.get("replies"):
+            return faults["replies"].pop(0), b"As ordered"
         if strikes("redirect"):
             return 307, b"", [("Location", faults["location"])]
         if strikes("throttle"):

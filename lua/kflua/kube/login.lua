@@ -2,6 +2,7 @@
 local Semaphore = require "kflua.task.semaphore"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
 
 ---@class kflua.Credential
 ---@field authorization? string
@@ -87,6 +88,16 @@ function Login:read()
   return credential
 end
 
+--- A plugin may need the network that is down. So the old credential serves until the server refuses it.
+---@private
+---@return kflua.Credential
+function Login:run_plugin()
+  local ok, result = tasks.try(require("kflua.kube.plugin").run, self.config)
+  if ok then return result end
+  if self.stale then error(result, 0) end
+  return tables.merge(self.current, { expires = core.time.now() + REREAD_SECONDS })
+end
+
 ---@return kflua.Credential
 function Login:credential()
   local seen = self.current
@@ -97,7 +108,7 @@ function Login:credential()
   end
   local _ <close> = self.turn:take(1)
   if self.current == seen then
-    self.current = self.uses_plugin and require("kflua.kube.plugin").run(self.config) or self:read()
+    self.current = self.uses_plugin and self:run_plugin() or self:read()
     self.stale = false
   end
   return self.current

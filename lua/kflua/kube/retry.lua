@@ -3,6 +3,9 @@ local retry = {}
 
 local STARTUP_PATIENCE = 3
 local RBAC_LOADING = 10 -- seconds after trouble in which a 403 may come from a server that is starting
+-- Seconds after trouble in which a 401 may pass: a server that is starting may not know its tokens' issuer yet, and a
+-- kubelet takes over a minute to renew a token that expired meanwhile.
+local CREDENTIAL_RENEWAL = 120
 local MAX_SERVER_ERRORS = 8
 
 ---@class kflua.RetryState
@@ -10,6 +13,7 @@ local MAX_SERVER_ERRORS = 8
 ---@field elapsed number Since this request was first tried.
 ---@field since_trouble number Since a connection last failed.
 ---@field contacted boolean Whether the server has ever answered.
+---@field authenticated boolean Whether it has ever granted a request.
 ---@field patience number The longest outage to ride out.
 
 --- Whether the server is away, as opposed to saying no. A proxy's own 5xx has no Status in it.
@@ -28,6 +32,7 @@ function retry.delay(err, state)
   if state.elapsed >= state.patience then return nil end
   if retry.is_outage(err) then return (state.contacted or state.elapsed < STARTUP_PATIENCE) and backoff or nil end
   if status == 429 then return err.retry_after or backoff end
+  if status == 401 and state.authenticated and state.since_trouble < CREDENTIAL_RENEWAL then return backoff end
   if status == 403 then
     return state.since_trouble < RBAC_LOADING and err.message:find(" cannot ") and backoff or nil
   end

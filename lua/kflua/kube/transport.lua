@@ -43,6 +43,7 @@ local MAX_WARNINGS = 1000
 ---@field private troubled_at number
 ---@field private outage? { since: number, told?: boolean }
 ---@field private contacted? boolean
+---@field private authenticated? boolean
 ---@field private warned table<string|integer, any>
 local Transport = {}
 Transport.__index = Transport
@@ -139,14 +140,10 @@ end
 
 ---@private
 ---@param call kflua.Call
+---@param credential kflua.Credential
 ---@return kflua.core.Transfer? transfer
 ---@return kflua.Error err
----@return kflua.Credential credential
-function Transport:try(call)
-  if call.guard then call.guard() end
-  if not call.urgent then self:pace() end
-  local _ <close> = not (call.is_lasting or call.urgent) and self.pool:take(1) or nil
-  local credential = self.login:credential()
+function Transport:exchange(call, credential)
   if self.certificate ~= credential.certificate then self:close() end
   self.certificate = credential.certificate
   self.session = self.session
@@ -174,7 +171,29 @@ function Transport:try(call)
     self:close() -- its other connections, the watches among them, are most likely frozen too
   end
   self.contacted = self.contacted or kept or code and not retry.is_outage(err) or not code and transfer:headers() ~= nil
-  return kept and transfer or nil, err, credential
+  self.authenticated = self.authenticated or kept
+  return kept and transfer or nil, err
+end
+
+--- After a 401 the call keeps its place in the queue, where a new credential could expire in its turn.
+---@private
+---@param call kflua.Call
+---@return kflua.core.Transfer? transfer
+---@return kflua.Error err
+function Transport:try(call)
+  if call.guard then call.guard() end
+  if not call.urgent then self:pace() end
+  local _ <close> = not (call.is_lasting or call.urgent) and self.pool:take(1) or nil
+  local refreshes = 0
+  while true do
+    local credential = self.login:credential()
+    local transfer, err = self:exchange(call, credential)
+    if transfer or err.status ~= 401 or refreshes == MAX_REFRESHES or not self.login:refused(credential) then
+      return transfer, err
+    end
+    refreshes = refreshes + 1
+    if call.guard then call.guard() end
+  end
 end
 
 ---@private
@@ -222,9 +241,9 @@ end
 ---@param call kflua.Call
 ---@return kflua.core.Transfer transfer It has a 2xx status, and the caller closes it.
 function Transport:send(call)
-  local started, failures, refreshes = core.now(), 0, 0
+  local started, failures = core.now(), 0
   while true do
-    local transfer, err, credential = self:try(call)
+    local transfer, err = self:try(call)
     local is_outage = not transfer and retry.is_outage(err)
     if is_outage or self.outage then self:track_outage(is_outage and err or nil) end
     if transfer then return transfer end
@@ -235,11 +254,9 @@ function Transport:send(call)
         elapsed = core.now() - math.min(started, self.outage and self.outage.since or started),
         since_trouble = core.now() - self.troubled_at,
         contacted = self.contacted or false,
+        authenticated = self.authenticated or false,
         patience = self.settings.outage_timeout,
       })
-    if err.status == 401 and refreshes < MAX_REFRESHES and self.login:refused(credential) then
-      refreshes, delay = refreshes + 1, 0
-    end
     if not delay then error(self:explain(err)) end
     core.sleep(math.max(delay * tasks.jitter(), math.min(delay, err.retry_after or 0)))
   end
