@@ -103,6 +103,18 @@ cluster.describe("node", "kflua controller", function()
     expect.contains(box:ok({ "get", "none", "-e" }).stdout, "Created pod: none-chief-0")
   end)
 
+  it("exits once another holds its Lease, and leaves the Lease alone", function()
+    client:patch("leases", "kflua-controller", { spec = { holderIdentity = "another" } })
+    expect.exit(controller:wait(60), 1, "another controller has taken over")
+    assert.equal("another", client:get("leases", "kflua-controller").spec.holderIdentity)
+  end)
+
+  it("exits if it cannot bind its address, before it asks for the Lease", function()
+    local taken = box:start({ "controller", "--metrics-bind-address", metrics:match("//(.-)/") }):wait(60)
+    expect.lacks(expect.exit(taken, 1, "already in use").stderr, "waiting to take over")
+    expect.exit(box:start({ "controller", "--metrics-bind-address", "nowhere" }):wait(60), 2, "is not an address")
+  end)
+
   it("fails an invalid job with a warning, and goes on with the others; a second controller stands by", function()
     local second <close> = box:start { "controller", "--metrics-bind-address", "127.0.0.1:0" }
     second:await("waiting to take over")

@@ -12,7 +12,6 @@ local tasks = require "kflua.task"
 
 local PODS = resources.known.pods
 local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events are watched too
-local DRAIN_SECONDS = 60
 
 ---@class kflua.Follower
 ---@field view kflua.View
@@ -28,7 +27,7 @@ local DRAIN_SECONDS = 60
 ---@field private failure? kflua.Error
 ---@field private changed kflua.core.Signal
 ---@field private dirty boolean
-local Follower = {}
+local Follower = { DRAIN_SECONDS = 60 }
 Follower.__index = Follower
 
 ---@param status kflua.Status
@@ -202,12 +201,28 @@ function Follower:read_logs(is_last)
   end
 end
 
+--- Waits for the rest of a log. The last metrics of a part of it would pass for the final ones.
+---@private
+---@param seen kflua.SeenPod
+function Follower:await_log(seen)
+  local pump, step, is_lead = self.pumps[seen], self.attempt.step, self.attempt.workload.is_lead
+  if pump:join(Follower.DRAIN_SECONDS) then return end
+  self:refresh() -- it lasts as long as an outage does
+  if pump:join(Follower.DRAIN_SECONDS) or is_lead and not is_lead(seen.pod) then return end
+  self.reader.metrics, self.reader.ranges = {}, {}
+  self.run.log:write("warn", ("%s: its log did not come to an end, so it has no metrics"):format(step.name))
+end
+
 --- Lets the logs of the pods that have ended run out.
 function Follower:drain()
   self:read_logs(true)
   for seen, pump in pairs(self.pumps) do
     local is_over = has_ended(seen.reading) and seen.reading.reason ~= "Preempted" or not self.attempt.workload.label
-    pump:join(is_over and DRAIN_SECONDS or 0.2)
+    if is_over then
+      self:await_log(seen)
+    else
+      pump:join(0.2)
+    end
     self.reader:finish(seen.pod, seen.reading.exit_code)
   end
 end
@@ -217,9 +232,10 @@ function Follower:await_quiet()
   local started = core.now()
   for _, seen in ipairs(self.view.pods) do
     local deadline = started + (tables.dig(seen.pod, "spec", "terminationGracePeriodSeconds") or 30) + 30
-    while not seen.gone and not self.failure and core.now() < deadline do
+    while not seen.gone and core.now() < deadline do
       local phase = tables.dig(seen.pod, "status", "phase")
       if phase == "Succeeded" or phase == "Failed" then break end
+      if self.failure then error(self.failure, 0) end
       self.changed:wait(deadline - core.now())
     end
   end

@@ -46,15 +46,23 @@ local function choose(session, kinds)
 end
 
 ---@param address string
----@param host kflua.ControllerHost
----@param loops table<any, kflua.Loop>
-local function serve(address, host, loops)
+---@param log kflua.Log
+---@return kflua.core.Listener
+local function listen(address, log)
   local ip, port = address:match("^%[?(.-)%]?:(%d+)$")
   if not port or tonumber(port) > 65535 then
     error(core.error("Usage", ("'%s' is not an address such as :8080"):format(address)))
   end
-  local listener <close>, bound = core.listen(ip == "" and "0.0.0.0" or ip, math.tointeger(tonumber(port)) or 0)
-  host.log:write("info", ("serving /metrics and /healthz on port %d"):format(bound))
+  local listener, bound = core.listen(ip == "" and "0.0.0.0" or ip, math.tointeger(tonumber(port)) or 0)
+  log:write("info", ("serving /metrics and /healthz on port %d"):format(bound))
+  return listener
+end
+
+---@param listener kflua.core.Listener
+---@param host kflua.ControllerHost
+---@param loops table<any, kflua.Loop>
+local function serve(listener, host, loops)
+  local _ <close> = listener
   local function metrics()
     local gauges = Metrics.new()
     for _, loop in pairs(loops) do
@@ -98,11 +106,11 @@ function controller.run(given)
   }
   local leader = options.leader_elect ~= false and backend.name == "cluster" and Leader.new(backend)
   local _, err = pcall(tasks.group, function()
-    if options.address then core.spawn("child", serve, options.address, host, loops) end
+    if options.address then core.spawn("vital", serve, listen(options.address, session.log), host, loops) end
     if leader then
       leader:acquire(session.log)
       host.guard = function() leader:guard() end
-      core.spawn("child", leader.keep, leader)
+      core.spawn("vital", leader.keep, leader)
     end
     local kinds = table.concat(tables.map(scripts, function(script) return script.kind end), ", ")
     session.log:write("info", ("reconciling %s in %s"):format(kinds, options.namespace or "all namespaces"))

@@ -1,5 +1,6 @@
 --- Runs one controller script: its watches, its queue and its workers.
 local Cache = require "kflua.kube.cache"
+local Inbox = require "kflua.task.inbox"
 local Queue = require "kflua.controller.queue"
 local Writer = require "kflua.controller.writer"
 local core = require "kflua.core"
@@ -9,6 +10,7 @@ local tasks = require "kflua.task"
 
 local WORKERS = 8
 local CATCH_UP_SECONDS = 5 -- after which a write that the watch has not shown is given up on
+local REWATCH_SECONDS = 2
 
 ---@class kflua.ControllerHost
 ---@field backend kflua.Backend
@@ -24,6 +26,7 @@ local CATCH_UP_SECONDS = 5 -- after which a write that the watch has not shown i
 ---@field private host kflua.ControllerHost
 ---@field package queue kflua.WorkQueue
 ---@field private owned table<string, kflua.Cache> By kind and selector.
+---@field private lost_watches kflua.Inbox Why watches of owned kinds have stopped.
 ---@field package unseen table<string, { writes: kflua.Write[], deadline: number }>
 ---@field package told table<string, table<string, true>>
 local Loop = {}
@@ -46,8 +49,8 @@ end
 ---@param script kflua.ControllerScript
 ---@return kflua.Loop
 function Loop.new(host, script)
-  local self =
-    setmetatable({ host = host, script = script, queue = Queue.new(), owned = {}, unseen = {}, told = {} }, Loop)
+  local self = setmetatable({ host = host, script = script, owned = {}, unseen = {}, told = {} }, Loop)
+  self.queue, self.lost_watches = Queue.new(), Inbox.new()
   local resource, generations = resources.by_type(host.backend, script.api_version, script.kind), {}
   self.cache =
     Cache.start(host.backend, { resource = resource, namespace = resource.namespaced and host.namespace or nil })
@@ -58,8 +61,9 @@ function Loop.new(host, script)
     generations[key] = generation
     if type ~= "DELETED" then return end
     self.told[key], self.unseen[key] = nil, nil
-    local ok, counts = pcall(script.deleted or core.list, script.deleted and object or nil)
-    host.metrics:count(ok and counts or nil)
+    if not script.deleted then return end
+    local ok, err = pcall(function() host.metrics:count(script.deleted(object)) end)
+    if not ok then host.log:write("warn", ("%s %s: %s"):format(script.kind, key, tostring(err))) end
   end)
   return self
 end
@@ -85,7 +89,12 @@ function Loop:cache_of(kind)
       { trim = details.trim, group = function(object) return tables.dig(owner_of(object), "uid") end }
     )
     cache:listen("*", function(type, object)
-      local owner = type ~= "ERROR" and owner_of(object)
+      if type == "ERROR" then
+        -- If the first list fails, the pass that waits for it fails too, and is tried again.
+        if cache.synced then self.lost_watches:push(("%s: %s"):format(resource.plural, tostring(object))) end
+        return
+      end
+      local owner = owner_of(object)
       if owner and owner.kind == self.script.kind then self.queue:add(key_of(object, owner.name)) end
     end)
     self.owned[name] = cache
@@ -172,6 +181,18 @@ function Loop:turn(key)
   return not ok, outcome.after and outcome.after - core.now()
 end
 
+--- With no watch on what they own, nothing would wake the objects. Their next pass starts a new one.
+---@private
+function Loop:rewatch()
+  while true do
+    self.host.log:write("warn", ("%s: lost the watch on %s"):format(self.script.kind, self.lost_watches:pop()))
+    core.sleep(REWATCH_SECONDS)
+    for key in pairs(self.cache.objects) do
+      self.queue:add(key)
+    end
+  end
+end
+
 --- Works until it is cancelled, or its own kind can no longer be watched.
 function Loop:run()
   local _ <close> = tables.closer(function()
@@ -180,11 +201,17 @@ function Loop:run()
     end
   end)
   self.cache:sync()
-  tasks.each(WORKERS, WORKERS, function()
+  local function work()
     while true do
       local key = self.queue:take()
       self.queue:finish(key, self:turn(key))
       core.sleep(0)
+    end
+  end
+  tasks.group(function()
+    core.spawn("vital", self.rewatch, self)
+    for _ = 1, WORKERS do
+      core.spawn("vital", work)
     end
   end)
 end

@@ -1,9 +1,11 @@
 --- A controller's counters, and the server of /metrics and /healthz.
+local Semaphore = require "kflua.task.semaphore"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
 local REQUEST_SECONDS, MAX_REQUEST = 10, 16384
+local MAX_CONNECTIONS = 64 -- so that clients cannot use up the descriptors, which would end the controller
 
 ---@class kflua.Metrics
 ---@field private values table<string, table<string, number>> By name, and then by labels.
@@ -47,21 +49,31 @@ local function answer(socket, pages)
     request = request .. (socket:read() or "\n\n")
   end
   local page = pages[request:match("^GET ([^ ?]*)")]
-  local body = page and page() or "not found\n"
+  local status, body = "404 Not Found", "not found\n"
+  if page then
+    local ok, result = tasks.try(page)
+    status, body = "200 OK", result
+    if not ok then
+      status, body = "500 Internal Server Error", tostring(result) .. "\n"
+    end
+  end
   local head =
     "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
-  socket:write(head:format(page and "200 OK" or "404 Not Found", #body) .. body)
+  socket:write(head:format(status, #body) .. body)
 end
 
 --- Serves until it is cancelled.
 ---@param listener kflua.core.Listener
 ---@param pages table<string, fun(): string>
 function Metrics.serve(listener, pages)
+  local connections = Semaphore.new(MAX_CONNECTIONS)
   while true do
+    local share = connections:take(1)
     local socket = listener:accept()
     core.spawn("child", function()
+      local _ <close> = share
       local _ <close> = socket
-      tasks.try(tasks.timeout, REQUEST_SECONDS, answer, socket, pages)
+      tasks.try(tasks.timeout, REQUEST_SECONDS, answer, socket, pages) -- a client may go away
     end)
   end
 end

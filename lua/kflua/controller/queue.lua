@@ -46,7 +46,7 @@ function Queue:finish(key, has_failed, after)
   if self.wanted[key] then return self.ready:push(key) end
   local delay = math.min(after or math.huge, self.backoffs[key] or math.huge)
   self.timers[key] = delay < math.huge
-      and core.spawn("daemon", pcall, function()
+      and core.spawn("daemon", function()
         core.sleep(delay)
         self:add(key, true)
       end)

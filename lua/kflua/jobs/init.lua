@@ -192,6 +192,7 @@ function jobs.get(name, options)
   local pods = client:list("pods", found.pods)
   local summary = summarize(found.job, found.kind, pods, core.time.now())
   local has_board, board = tasks.try(client.get, client, "services", name .. "-tensorboard")
+  if not (has_board or core.is_error(board, "NotFound") or core.is_error(board, "Forbidden")) then error(board, 0) end
   local host = tables.dig(pods, 1, "status", "hostIP") or "NODE"
   summary.tensorboard = has_board and ("http://%s:%s"):format(host, board.spec.ports[1].nodePort) or nil
   for _, object in ipairs(options.events and tables.append({ found.job }, pods) or {}) do

@@ -29,6 +29,13 @@ Cache.__index = Cache
 
 local NONE = {}
 
+--- Whether a new list mends what ended a watch.
+---@param err any
+---@return boolean
+local function is_broken_stream(err)
+  return core.is_error(err) and (err.kind == "Expired" or err.kind == "Invalid" or (err.status or 0) >= 500)
+end
+
 ---@private
 ---@param group string
 ---@param type string
@@ -95,8 +102,7 @@ function Cache:follow()
     end
     local started = core.now()
     local ok, result = tasks.try(self.watch, self, tell)
-    local kind = not ok and core.is_error(result) and result.kind
-    if kind and kind ~= "Expired" and kind ~= "Invalid" and (result.status or 0) < 500 then error(result) end
+    if not ok and not is_broken_stream(result) then error(result, 0) end
     must_list = not ok
     if ok and result or core.now() - started > HEALTHY_SECONDS then
       backoff = 0

@@ -56,6 +56,7 @@ function Cluster:schemas_of(resource)
   local path = (resource.group == "" and "/openapi/v3/api/" or "/openapi/v3/apis/") .. resources.api_version(resource)
   if self.schemas[path] == nil then
     local ok, document = tasks.try(self.transport.get, self.transport, path)
+    if not ok and core.is_error(document, "Unavailable") then error(document, 0) end
     self.schemas[path] = ok and tables.dig(document, "components", "schemas") or false
   end
   return self.schemas[path] or nil

@@ -133,7 +133,8 @@ function Journal:listen(version, listener)
     self.position, self.watcher = self:size(), watcher
     self.follower = core.spawn("daemon", function()
       repeat
-        self:catch_up()
+        -- The listeners then list again, and so meet the error themselves.
+        if not pcall(self.catch_up, self) then self:tell("*", "*", "EXPIRED", "") end
       until not changed:wait()
     end)
   end

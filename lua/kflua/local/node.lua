@@ -84,7 +84,9 @@ function Node:spawn(fn, ...)
   task = core.spawn("daemon", function(...)
     local ok, err = pcall(fn, ...)
     self.tasks[task] = nil
-    if not ok and not core.cancelled() then self.on_failure(err) end
+    if ok or core.cancelled() then return end
+    self.failure = self.failure or err
+    self.on_failure(err)
   end, ...)
   self.tasks[task] = true
   return task
@@ -192,6 +194,7 @@ end
 function Node:review(object)
   if Node.has_ended(object) then return object.kind == "Job" and self:expire(object) end
   local id = tables.dig(object.metadata, "annotations", OWNER)
+  if id and id == self.id and self.failure then error(self.failure, 0) end -- for those who were not watching yet
   if not id or id == self.id then return false end
   if not self:is_alive(id) then
     self:bury(id)

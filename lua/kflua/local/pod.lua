@@ -115,7 +115,7 @@ function Pod:start_container(spec)
   local started = now()
   self.states[spec.name], self.channels[spec.name] = { running = { startedAt = started } }, supervisor.channel
   self.supervisors[#self.supervisors + 1] = supervisor
-  core.spawn("child", function()
+  core.spawn("vital", function()
     local report = supervisor.channel:read()
     if not report then self.node.supervisors:dismiss(supervisor) end
     local ending = container.ending(self.node:folder_of(self.object), spec.name, report or "") or killed()

@@ -141,13 +141,12 @@ function logs.read(session, run_id, options, sink)
   print_latest(backend, (pages.all(backend, pod_request(backend, run_id, options), reading.trim)), options, sink)
 end
 
---- Follows every pod as it starts, until none is left and `is_over` says that no other will come.
 ---@param session kflua.Session
 ---@param run_id string
 ---@param options kflua.LogOptions
 ---@param sink kflua.LineSink
----@param is_over fun(): kflua.RunHistory? Gives the latest history once it is.
-function logs.follow(session, run_id, options, sink, is_over)
+---@param is_over fun(): kflua.RunHistory?
+local function follow(session, run_id, options, sink, is_over)
   local backend, changed, pumps, printed = session:backend(), core.signal(), {}, {}
   local request = pod_request(backend, run_id, options)
   local cache <close> = Cache.start(backend, request, { trim = reading.trim })
@@ -164,7 +163,7 @@ function logs.follow(session, run_id, options, sink, is_over)
     local is_busy = false
     for _, pod in pairs(pods) do
       local uid, is_waiting = pod.metadata.uid, reading.of(pod).state == "Waiting"
-      pumps[uid] = pumps[uid] or not is_waiting and core.spawn("child", pump, pod) or nil
+      pumps[uid] = pumps[uid] or not is_waiting and core.spawn("vital", pump, pod) or nil
       is_busy = is_busy or is_waiting or not pumps[uid]:done()
     end
     return is_busy
@@ -180,7 +179,6 @@ function logs.follow(session, run_id, options, sink, is_over)
   end
   for _, task in pairs(pumps) do
     task:join()
-    tasks.unwrap(task:outcome())
   end
   -- A quick item's pod may have been deleted before its log could be read.
   for _, name in ipairs(options.step and { options.step } or history.order) do
@@ -190,6 +188,16 @@ function logs.follow(session, run_id, options, sink, is_over)
       if is_wanted and not printed[("%s\0%d"):format(name, index)] then print_recorded(step, index, options, sink) end
     end
   end
+end
+
+--- Follows every pod as it starts, until none is left and `is_over` says that no other will come.
+---@param session kflua.Session
+---@param run_id string
+---@param options kflua.LogOptions
+---@param sink kflua.LineSink
+---@param is_over fun(): kflua.RunHistory? Gives the latest history once it is.
+function logs.follow(session, run_id, options, sink, is_over)
+  tasks.group(follow, session, run_id, options, sink, is_over)
 end
 
 return logs

@@ -13,6 +13,7 @@ local BAR_WIDTH, NAME_WIDTH = 20, 28
 ---@field private height integer Of what is on the screen now.
 ---@field private paint fun(colour: string, text: string): string
 ---@field private ticker? kflua.core.Task
+---@field private is_broken? boolean
 ---@field held? boolean Somebody has left a line unfinished.
 local Live = {}
 Live.__index = Live
@@ -76,12 +77,18 @@ end
 
 ---@param step kflua.Step
 function Live:add(step)
-  if self.known[step] or step.result then return end
+  if self.known[step] or step.result or self.is_broken then return end
   self.known[step], self.steps[#self.steps + 1] = true, step
   if self.ticker and not self.ticker:done() then return end
   self.ticker = core.spawn("daemon", function()
     while #self.steps > 0 do
-      self:draw()
+      local ok, err = pcall(self.draw, self)
+      if not ok then -- the run can do without its display
+        self:erase()
+        self.is_broken = true
+        io.stderr:write("warning: the progress display has failed: ", format.line(tostring(err)), "\n")
+        return
+      end
       core.sleep(FRAME_SECONDS)
     end
   end)

@@ -1,0 +1,163 @@
+-- Each of the library's own tasks is made to fail. Whoever waits for it must get the error, and not wait for ever.
+local Cache = require "kflua.kube.cache"
+local Follower = require "kflua.attempt.follow"
+local Local = require "kflua.local"
+local core = require "kflua.core"
+local expect = require "spec.support.expect"
+local kf = require "kflua"
+local resources = require "kflua.kube.resources"
+local shell = require "spec.support.shell"
+
+local PATIENCE, FOREVER = 60, 1e6
+
+describe("a fault in a task of the library", function()
+  local box, options, session, warnings, undo
+
+  local function replace(owner, name, value)
+    local original = rawget(owner, name)
+    table.insert(undo, 1, function() owner[name] = original end)
+    owner[name] = value
+  end
+
+  local function broken() error("broken on purpose", 0) end
+
+  local function expect_fault(fn, ...)
+    local ok, err = pcall(kf.timeout, PATIENCE, fn, ...)
+    assert.is_false(ok)
+    expect.contains(err, "broken on purpose")
+  end
+
+  local function create_pod(name, script, labels)
+    local spec = { restartPolicy = "Never", containers = { { name = "main", command = { "sh", "-c", script } } } }
+    local metadata = { name = name, labels = labels }
+    return session:client():create { apiVersion = "v1", kind = "Pod", metadata = metadata, spec = spec }
+  end
+
+  local function create_map(name, owners)
+    local metadata = { name = name, ownerReferences = owners }
+    return session:client():create { apiVersion = "v1", kind = "ConfigMap", metadata = metadata }
+  end
+
+  before_each(function()
+    box, warnings, undo = shell.sandbox(), {}, {}
+    options = { backend = "local", home = box.env.KFLUA_HOME }
+    local log = require("kflua.base.log").new(function(entry) table.insert(warnings, entry.message) end)
+    session = require("kflua.session").new(require("kflua.settings").load(options), log)
+  end)
+
+  after_each(function()
+    for _, restore in ipairs(undo) do
+      restore()
+    end
+    session:close()
+  end)
+
+  it("that follows a local container ends the step", function()
+    replace(require "kflua.local.container", "ending", broken)
+    expect_fault(kf.run, options, function() kf.job({ name = "a", command = "true" }):wait() end)
+  end)
+
+  it("that runs a local pod reaches those who begin to wait afterwards", function()
+    replace(require "kflua.local.pod", "run", broken)
+    local pod, client = create_pod("a", "true"), session:client()
+    session:backend().node.pods[pod.metadata.uid].task:join()
+    expect_fault(client.wait, client, "pod", "a", { condition = "Ready" })
+  end)
+
+  it("that follows the local journal reaches the watches, and nobody else", function()
+    local cache <close> = Cache.start(session:backend(), { resource = resources.known.configmaps }):sync()
+    create_map("a")
+    local other = require("kflua.session").new(session.settings, session.log):client()
+    other:create { apiVersion = "v1", kind = "ConfigMap", metadata = { name = "b" } }
+    replace(session:backend().store.journal, "size", broken)
+    expect.contains(shell.eventually("the failure", function() return cache.failure end, PATIENCE), "on purpose")
+  end)
+
+  it("that feeds a watch cache stops the cache, where it would lose an event", function()
+    local cache <close> = Cache.start(session:backend(), { resource = resources.known.configmaps }):sync()
+    cache:listen("*", function(type) return type == "ERROR" or broken() end)
+    create_map("a")
+    expect.contains(shell.eventually("the failure", function() return cache.failure end, PATIENCE), "on purpose")
+  end)
+
+  it("that prints a followed log ends the following, though the run goes on", function()
+    create_pod("a", "echo line; sleep 600", { ["kflua/run"] = "r", ["kflua/step"] = "a" })
+    expect_fault(require("kflua.run.logs").follow, session, "r", {}, broken, function() end)
+  end)
+
+  it("that reads a step's log, and never gets to its end, leaves no early metric as the last", function()
+    replace(Follower, "DRAIN_SECONDS", 0.05)
+    local given = false
+    local function next_piece()
+      if given then core.sleep(FOREVER) end
+      given = true
+      return "loss=9\n"
+    end
+    replace(Local, "logs", function()
+      return setmetatable({ next = next_piece }, { __close = function() end })
+    end)
+    kf.run(options, function()
+      local result = kf.job({ name = "a", command = "echo loss=9; echo loss=1" }):wait()
+      assert.same({ true, {} }, { given, result.metrics })
+    end)
+  end)
+
+  it("that watches a failed attempt's pods starts no other attempt beside them", function()
+    local follower = Follower.new { step = {}, objects = {} }
+    follower.view.pods, follower.failure = { { pod = { status = { phase = "Running" } } } }, "broken on purpose"
+    expect_fault(follower.await_quiet, follower)
+  end)
+
+  it("that draws the progress is told once, and ends nothing", function()
+    box:script [[require("kflua.ui.words").state = function() error("broken on purpose", 0) end
+      local live = require("kflua.ui.live").new(function(_, text) return text end)
+      for _ = 1, 2 do live:add { name = "a", began = 0, status = {} } kf.sleep(0) end]]
+    assert.equal("warning: the progress display has failed: broken on purpose\n", box:ok({ "p.lua" }).stderr)
+  end)
+
+  describe("of a controller", function()
+    local Metrics = require "kflua.controller.metrics"
+
+    local function start(script)
+      script.api_version, script.kind = "v1", "ConfigMap"
+      local host = { backend = session:backend(), log = session.log, metrics = Metrics.new(), settings = {} }
+      local loop = require("kflua.controller.loop").new(host, script)
+      local task = kf.spawn(loop.run, loop)
+      table.insert(undo, function()
+        task:cancel()
+        task:settle()
+      end)
+      return loop
+    end
+
+    it("that watches what it owns is told, and the watch begins again", function()
+      local seen
+      local map = create_map("owner")
+      local loop = start { owns = { "pods" }, reconcile = function(_, owned) seen = #owned end }
+      shell.eventually("the first pass", function() return seen == 0 end, PATIENCE)
+      loop.owned.pods:stop(core.error("Forbidden", "broken on purpose"))
+      loop.owned.pods:close()
+      local owner = { apiVersion = "v1", kind = "ConfigMap", name = "owner", uid = map.metadata.uid, controller = true }
+      session:client():patch(create_pod("a", "true"), "a", { metadata = { ownerReferences = { owner } } })
+      shell.eventually("a pass that sees the pod", function() return seen == 1 end, PATIENCE)
+      assert.same({ "ConfigMap: lost the watch on pods: broken on purpose" }, warnings)
+    end)
+
+    it("that counts a deletion is told", function()
+      create_map("a")
+      start({ reconcile = function() end, deleted = broken }).cache:sync()
+      session:client():delete("cm", "a")
+      local warning = shell.eventually("a warning", function() return warnings[1] end, PATIENCE)
+      assert.equal("ConfigMap default/a: broken on purpose", warning)
+    end)
+
+    it("that makes a page is the page's answer", function()
+      local listener <close>, port = core.listen("127.0.0.1", 0)
+      local server = kf.spawn(Metrics.serve, listener, { ["/metrics"] = broken })
+      local _, reply = pcall(kf.http.request, { url = ("http://127.0.0.1:%d/metrics"):format(port) })
+      server:cancel()
+      server:settle()
+      assert.same({ 500, "broken on purpose\n" }, { reply.status, reply.body })
+    end)
+  end)
+end)
