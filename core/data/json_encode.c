@@ -118,11 +118,13 @@ static bool write_sorted_members(encoder *e, const place *at) {
     lua_State *L = e->L;
     int table = lua_gettop(L);
     lua_Integer count = kf_push_sorted_keys(L, table);
-    for (lua_Integer i = 1; i <= count; i++, lua_pop(L, 1)) {
+    bool first = true;
+    for (lua_Integer i = 1; i <= count; i++, lua_settop(L, table + 1)) {
         lua_rawgeti(L, table + 1, i);
         lua_pushvalue(L, -1);
-        lua_rawget(L, table);
-        write_member(e, at, i == 1);
+        if (lua_rawget(L, table) == LUA_TNIL) continue; /* it has been collected meanwhile */
+        write_member(e, at, first);
+        first = false;
     }
     lua_settop(L, table);
     return count >= 0;

@@ -58,6 +58,7 @@ lua_Integer kf_list_length(lua_State *L, int index) {
 typedef struct key {
     const char *text;
     size_t size;
+    lua_Integer position;
 } key;
 
 static int compare_keys(const void *left, const void *right) {
@@ -66,31 +67,50 @@ static int compare_keys(const void *left, const void *right) {
     return order ? order : (a->size > b->size) - (a->size < b->size);
 }
 
+/* Any allocation may run the collector, which takes keys from a weak table and calls finalizers that can
+ * change any table. So the keys are first held in a list of our own, and only that is read afterwards. */
 lua_Integer kf_push_sorted_keys(lua_State *L, int index) {
     index = lua_absindex(L, index);
-    size_t count = 0, i = 0;
-    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), count++) {
-        if (lua_type(L, -2) == LUA_TSTRING) continue;
+    lua_Integer count = 0;
+    lua_createtable(L, 8, 0);
+    int held = lua_gettop(L);
+    for (lua_pushnil(L); lua_next(L, index); lua_rawseti(L, held, ++count)) {
         lua_pop(L, 1);
-        return -1;
+        if (lua_type(L, -1) != LUA_TSTRING) {
+            lua_remove(L, held);
+            return -1;
+        }
+        lua_pushvalue(L, -1);
     }
-    key *keys = lua_newuserdatauv(L, count * sizeof *keys, 0);
-    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), i++)
-        keys[i].text = lua_tolstring(L, -2, &keys[i].size);
-    qsort(keys, count, sizeof *keys, compare_keys);
+    key *keys = lua_newuserdatauv(L, (size_t)count * sizeof *keys, 0);
+    for (lua_Integer i = 0; i < count; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, held, i + 1);
+        keys[i].text = lua_tolstring(L, -1, &keys[i].size);
+        keys[i].position = i + 1;
+    }
+    qsort(keys, (size_t)count, sizeof *keys, compare_keys);
     lua_createtable(L, (int)count, 0);
-    for (i = 0; i < count; i++) {
-        lua_pushlstring(L, keys[i].text, keys[i].size);
-        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    for (lua_Integer i = 0; i < count; i++) {
+        lua_rawgeti(L, held, keys[i].position);
+        lua_rawseti(L, -2, i + 1);
     }
-    lua_remove(L, -2);
-    return (lua_Integer)count;
+    lua_replace(L, held);
+    lua_settop(L, held);
+    return count;
 }
 
 void kf_descend(lua_State *L, int depth) {
     if (depth >= KF_MAX_DEPTH)
         kf_raise(L, "Invalid", "tables are nested more than %d deep, or contain themselves", KF_MAX_DEPTH);
     luaL_checkstack(L, 12, NULL);
+}
+
+/* A weak copy would lose the tables in it, which nothing else holds, and a finalizer would run once more. */
+static bool concerns_collector(lua_State *L, int index) {
+    bool found =
+        luaL_getmetafield(L, index, "__mode") != LUA_TNIL || luaL_getmetafield(L, index, "__gc") != LUA_TNIL;
+    if (found) lua_pop(L, 1);
+    return found;
 }
 
 static void push_copy(lua_State *L, int index, int depth) {
@@ -103,7 +123,7 @@ static void push_copy(lua_State *L, int index, int depth) {
     int length = (int)lua_rawlen(L, index), count = 0;
     for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) count++;
     lua_createtable(L, length, count > length ? count - length : 0);
-    if (lua_getmetatable(L, index)) lua_setmetatable(L, -2);
+    if (!concerns_collector(L, index) && lua_getmetatable(L, index)) lua_setmetatable(L, -2);
     for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
         lua_pushvalue(L, -2);
         push_copy(L, -2, depth + 1);

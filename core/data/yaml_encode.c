@@ -79,8 +79,13 @@ static void write_object(lua_State *L, writer *w, int depth) {
     emit(L, w, yaml_mapping_start_event_initialize(&w->event, NULL, NULL, 1, YAML_ANY_MAPPING_STYLE));
     for (lua_Integer i = 1; i <= count; i++) {
         lua_rawgeti(L, -1, i);
+        if (lua_rawget(L, -3) == LUA_TNIL) { /* it has been collected meanwhile */
+            lua_pop(L, 1);
+            continue;
+        }
+        lua_rawgeti(L, -2, i);
         write_string(L, w);
-        lua_rawget(L, -3);
+        lua_pop(L, 1);
         write_value(L, w, depth);
     }
     lua_pop(L, 1);

@@ -36,8 +36,8 @@ static void diff(lua_State *L, kf_buffer *path, int depth);
 static void diff_member(lua_State *L, kf_buffer *path, int depth) {
     size_t size = path->size;
     add_token(L, path);
-    if (lua_isnil(L, -1)) {
-        add_operation(L, path, "remove", 0);
+    if (lua_isnil(L, -1)) { /* both are nil if the key has been collected meanwhile */
+        if (!lua_isnil(L, -2)) add_operation(L, path, "remove", 0);
     } else if (lua_isnil(L, -2)) {
         add_operation(L, path, "add", lua_gettop(L));
     } else {
