@@ -6,12 +6,14 @@
 #include <lauxlib.h>
 #include <libgen.h>
 #include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -29,6 +31,10 @@ static void on_signal(int number) {
 
 /* The loop's own signal handles could not stop a script that is busy computing; a thread can. */
 static void *relay_signals(void *runtime) {
+    sigset_t stop; /* Ctrl-Z is for the main thread, which puts it off while it holds the store's lock */
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTSTP);
+    pthread_sigmask(SIG_BLOCK, &stop, NULL);
     for (;;) {
         if (sem_wait(&signalled) != 0) continue;
         if (is_over) return NULL;
@@ -94,6 +100,33 @@ static int run_command_line(lua_State *L) {
     return 1;
 }
 
+static bool has_reader_left(void) {
+    struct pollfd output = {.fd = STDOUT_FILENO};
+    return poll(&output, 1, 0) > 0 && (output.revents & (POLLERR | POLLHUP));
+}
+
+/* Flushes every stream, and says so if anything that was written is lost. A reader that has left, as `head`
+ * does, has lost nothing that it wanted. */
+static bool flush_output(void) {
+    int problem = fflush(stdout) == 0 ? 0 : errno;
+    bool is_lost = ferror(stdout) && !has_reader_left();
+    if (is_lost) {
+        /* The cause of an earlier failure is forgotten, but a device repeats it for an empty write. */
+        if (!problem && write(STDOUT_FILENO, "", 0) < 0) problem = errno;
+        fprintf(stderr, "kflua: cannot write to standard output%s%s\n", problem ? ": " : "",
+                problem ? strerror(problem) : "");
+    }
+    clearerr(stdout);
+    if (fflush(NULL) == 0 || errno == EPIPE) return !is_lost;
+    fprintf(stderr, "kflua: cannot write a file that the script left open: %s\n", strerror(errno));
+    return false;
+}
+
+/* For a script that calls os.exit. */
+static void check_output_at_exit(void) {
+    if (!flush_output()) _exit(KFLUA_FAILED);
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     pthread_t relay;
@@ -104,6 +137,7 @@ int main(int argc, char **argv) {
         return KFLUA_FAILED;
     }
     catch_signals();
+    atexit(check_output_at_exit);
     lua_State *L = kflua_state(runtime);
     lua_gc(L, LUA_GCSTEP, -FIRST_COLLECTION);
     lua_pushcfunction(L, run_command_line);
@@ -113,9 +147,11 @@ int main(int argc, char **argv) {
     is_over = true; /* pthread_cancel would load libgcc, which a small image may lack */
     sem_post(&signalled);
     pthread_join(relay, NULL);
+    bool is_written = flush_output(); /* before Lua closes the script's files, and ignores how that went */
     kflua_free(runtime);
+    is_written = flush_output() && is_written;
     if (status < 0) status = KFLUA_FAILED;
-    if (fflush(NULL) != 0 && status == KFLUA_OK && errno != EPIPE) status = KFLUA_FAILED;
+    if (!is_written && status == KFLUA_OK) status = KFLUA_FAILED;
 #ifndef KFLUA_SANITIZED /* a sanitizer looks for leaks at exit */
     _exit(status);      /* the libraries' exit handlers would only free memory, and slowly */
 #endif

@@ -22,6 +22,7 @@
 #include "search/search.h"
 #include "wait/wait.h"
 
+#include <fcntl.h>
 #include <lauxlib.h>
 #include <string.h>
 
@@ -70,11 +71,21 @@ static void add_searcher(lua_State *L) {
     lua_settop(L, top);
 }
 
+/* A closed standard descriptor would be the next to be opened: libuv aborts when it closes such a one, and
+ * prints would land in whatever it is. Standard output gets one that cannot be written, as it could not be.
+ */
+static void fill_standard_descriptors(void) {
+    static const int modes[] = {O_RDONLY, O_RDONLY, O_WRONLY};
+    for (int fd = 0; fd <= 2; fd++)
+        if (fcntl(fd, F_GETFD) < 0) open("/dev/null", modes[fd]);
+}
+
 int luaopen_kflua_core(lua_State *L) {
     static const luaL_Reg functions[] = {{"embedded", embedded}, {"embedded_names", embedded_names}, {0}};
     luaL_checkversion(L);
     /* One core a state, even for a test runner that empties package.loaded. */
     if (lua_getfield(L, LUA_REGISTRYINDEX, "kflua.core") == LUA_TTABLE) return 1;
+    fill_standard_descriptors();
     add_searcher(L);
     luaL_newlib(L, functions);
     lua_pushliteral(L, KFLUA_VERSION);
