@@ -17,7 +17,13 @@
 #define LISTING_TYPE "kflua.listing"
 
 int kf_raise_errno(lua_State *L, const char *verb, const char *path) {
-    return kf_raise(L, "Storage", "cannot %s %s: %s", verb, path, uv_strerror(-errno));
+    int problem = errno;
+    kf_push_error(L, "Storage", "cannot %s %s: %s", verb, path, uv_strerror(-problem));
+    if (problem == ENOSPC || problem == EDQUOT) {
+        lua_pushboolean(L, true);
+        lua_setfield(L, -2, "disk_full");
+    }
+    return lua_error(L);
 }
 
 static const char *check_path(lua_State *L, int index) {

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -46,6 +47,32 @@ static unsigned long long stat_field(pid_t pid, int field, bool even_dead) {
 }
 
 unsigned long long kf_process_start(pid_t pid) { return stat_field(pid, STAT_START, false); }
+
+bool kf_is_stopped(pid_t pid) {
+    char path[32], text[1024];
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)pid);
+    const char *at = read_small(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    return at && (at[2] == 'T' || at[2] == 't');
+}
+
+/* A line is "1: FLOCK  ADVISORY  WRITE PID MAJOR:MINOR:INODE 0 EOF". On some file systems the device is not
+ * the one that fstat gives, so it only decides between files with the same inode. */
+pid_t kf_lock_holder(int fd) {
+    struct stat about;
+    FILE *locks = fstat(fd, &about) == 0 ? fopen("/proc/locks", "re") : NULL;
+    if (!locks) return 0;
+    char line[256], device[32], inode[32];
+    snprintf(device, sizeof device, " %02x:%02x:", major(about.st_dev), minor(about.st_dev));
+    snprintf(inode, sizeof inode, ":%llu ", (unsigned long long)about.st_ino);
+    pid_t holder = 0;
+    while (fgets(line, sizeof line, locks)) {
+        const char *mode = strstr(line, "WRITE ");
+        if (!mode || !strstr(line, ": FLOCK ") || !strstr(mode, inode)) continue;
+        if (!holder || strstr(mode, device)) holder = (pid_t)strtol(mode + strlen("WRITE "), NULL, 10);
+    }
+    fclose(locks);
+    return holder;
+}
 
 void kf_kill_children(void) {
     DIR *processes = opendir("/proc");

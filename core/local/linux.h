@@ -17,6 +17,12 @@ void kf_close_from(int first);
 /* When a live process started, in ticks since boot, which tells it from a later one with its pid. Else 0. */
 unsigned long long kf_process_start(pid_t pid);
 
+/* Whether a process is stopped, by a signal or by a debugger. */
+bool kf_is_stopped(pid_t pid);
+
+/* The process that took the flock on an open file, or 0 if there is none that can be seen from here. */
+pid_t kf_lock_holder(int fd);
+
 /* Text that is the same for two processes exactly if they can see each other's pids. */
 bool kf_pid_space(char *text, size_t size);
 

@@ -3,6 +3,7 @@
 #include "local/linux.h"
 #include "local/local.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <pwd.h>
 #include <sys/ioctl.h>
@@ -55,6 +56,21 @@ static int system_started(lua_State *L) {
     return 1;
 }
 
+static int system_is_stopped(lua_State *L) {
+    lua_pushboolean(L, kf_is_stopped((pid_t)luaL_checkinteger(L, 1)));
+    return 1;
+}
+
+/* system.can_open(count) -> whether so many more descriptors could be open at once */
+static int system_can_open(lua_State *L) {
+    lua_Integer wanted = luaL_checkinteger(L, 1);
+    /* Descriptors are given out from the lowest, so the free ones are found soonest from the top. */
+    for (long fd = sysconf(_SC_OPEN_MAX) - 1; fd >= 0 && wanted > 0; fd--)
+        if (fcntl((int)fd, F_GETFD) < 0) wanted--;
+    lua_pushboolean(L, wanted <= 0);
+    return 1;
+}
+
 /* system.terminal(fd) -> columns and rows, or nil if it is no terminal */
 static int system_terminal(lua_State *L) {
     struct winsize size;
@@ -75,7 +91,8 @@ void kf_open_system(lua_State *L) {
         {"cores", system_cores},         {"uptime", system_uptime},
         {"hostname", system_hostname},   {"pid", system_pid},
         {"pid_space", system_pid_space}, {"started", system_started},
-        {"terminal", system_terminal},   {"own_file", system_own_file},
+        {"terminal", system_terminal},   {"is_stopped", system_is_stopped},
+        {"can_open", system_can_open},   {"own_file", system_own_file},
         {"user", system_user},           {0},
     };
     kf_set_library(L, "system", functions);

@@ -60,7 +60,8 @@
 ---@field judge fun(self, object: any, state: any): "done"|"pending"|"missing"|"unexpected", number, integer
 
 ---@class kflua.core.Lock
----@field try fun(self): boolean
+---@field try fun(self, is_brief?: boolean): boolean
+---@field holder fun(self): integer?
 ---@field release fun(self)
 ---@field close fun(self)
 
@@ -97,5 +98,7 @@
 ---@field pid fun(): integer
 ---@field pid_space fun(): string?
 ---@field started fun(pid: integer): integer?
+---@field is_stopped fun(pid: integer): boolean
+---@field can_open fun(count: integer): boolean
 ---@field terminal fun(fd: integer): integer?, integer
 ---@field own_file fun(): string?

@@ -47,11 +47,10 @@ describe("the local backend", function()
 
   it("says so when it has no descriptor left for another pod", function()
     box:script 'kf.array { name = "a", size = 60, parallelism = 60, command = "sleep 600" }'
-    expect.exit(
-      box:spawn({ "sh", "-c", 'ulimit -n 40; exec "$0" p.lua', shell.kflua }):wait(),
-      1,
-      "too many open files"
-    )
+    local driver <close> = box:spawn { "sh", "-c", 'ulimit -n 40; exec "$0" p.lua', shell.kflua }
+    driver:await("waiting %(Unschedulable: Too many open files")
+    driver:signal("INT")
+    expect.exit(driver:wait(), 130)
   end)
 
   it("fails a job that makes a pipe or a folder of its output", function()

@@ -263,6 +263,8 @@ function Local:delete(request)
       )
     end
   end
+  local pid = RUN_BY_NODE[request.resource.plural] and self.node:stopped_owner(object)
+  if pid then status.raise(409, "Conflict", "%s is run by %s", request.name, Store.stopped_advice(pid)) end
   return not options.dryRun and self:remove(request.resource.plural, object, options) or object
 end
 
@@ -307,6 +309,24 @@ function Local:check_pod(spec)
     end
   end
   return validate.pod(spec, self.runs_images)
+end
+
+--- Only the process that began a pod or Job can see it to its end, for as long as that process lives.
+---@param run_id string
+---@return boolean
+function Local:has_running(run_id)
+  for plural in pairs(RUN_BY_NODE) do
+    local request = {
+      verb = "list",
+      resource = resources.known[plural],
+      namespace = self.namespace,
+      query = { labelSelector = "kflua/run=" .. run_id },
+    }
+    for _, object in ipairs(self:list(request).items) do
+      if not Node.has_ended(object) then return true end
+    end
+  end
+  return false
 end
 
 ---@param run_id string

@@ -121,6 +121,16 @@ function Journal:append(offset, plural, namespace, type, json)
   end
 end
 
+--- Frees the room of all that it holds. A reader that had not come to the end gets a 410. It needs the store's lock.
+function Journal:drop_past()
+  local size = self:size()
+  core.fs.append(self.folder .. "/" .. size, "")
+  for _, base in ipairs(self:bases()) do
+    if base < size then core.fs.remove(self.folder .. "/" .. base) end
+  end
+  self.base = size
+end
+
 --- Tells the listener of every change after a resourceVersion.
 ---@param version? integer Nil for now.
 ---@param listener kflua.JournalListener It must not wait.

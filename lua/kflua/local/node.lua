@@ -1,11 +1,13 @@
 --- The part of the local backend that runs things. Each process runs the pods and Jobs that it creates, and
 --- holds a lock, together with its supervisors, by which others can tell that they are still being run.
+local Descriptors = require "kflua.local.descriptors"
 local Pod = require "kflua.local.pod"
 local Semaphore = require "kflua.task.semaphore"
 local Supervisors = require "kflua.local.supervisors"
 local core = require "kflua.core"
 local job = require "kflua.local.job"
 local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
 
 local OWNER = "kflua/node"
 local OWNERS_RIGHTS = tonumber("700", 8)
@@ -16,6 +18,7 @@ local PROBE_SECONDS = 0.1
 ---@field pods table<string, kflua.LocalPod> By uid.
 ---@field supervisors kflua.Supervisors
 ---@field cpu kflua.Semaphore In thousandths of a core.
+---@field descriptors kflua.Descriptors
 ---@field lock kflua.core.Lock
 ---@field failure? kflua.Error What has stopped it from keeping its pods' status.
 ---@field create fun(pod: table): table
@@ -39,6 +42,7 @@ function Node.new(store, hooks)
     tasks = {},
     probed = {},
     spare_folders = {},
+    descriptors = Descriptors.new(),
     cpu = Semaphore.new(core.system.cores() * 1000),
   }
   return setmetatable(tables.merge(hooks, fields), Node)
@@ -158,6 +162,17 @@ function Node:is_alive(id)
   return false
 end
 
+--- The other process that runs an unfinished pod or Job, if that is stopped.
+---@param object table
+---@return integer? pid
+function Node:stopped_owner(object)
+  local id = tables.dig(object.metadata, "annotations", OWNER)
+  if Node.has_ended(object) or not id or id == self.id or not self:is_alive(id) then return nil end
+  local lock <close> = core.fs.lock(self.store.home .. "/nodes/" .. id)
+  local pid = lock:holder()
+  if pid and core.system.is_stopped(pid) then return pid end
+end
+
 --- Ends all that a dead process had left running.
 ---@private
 ---@param id string
@@ -197,8 +212,12 @@ function Node:review(object)
   if id and id == self.id and self.failure then error(self.failure, 0) end -- for those who were not watching yet
   if not id or id == self.id then return false end
   if not self:is_alive(id) then
-    self:bury(id)
-    return true
+    local ok, err = tasks.try(self.bury, self, id)
+    if ok then return true end
+    if not tables.dig(err, "disk_full") and not core.is_error(err, "Unavailable") then error(err, 0) end
+    -- A store that cannot be written is still read.
+    if object.kind == "Pod" then Pod.settle(object, self:folder_of(object)) end
+    return false
   end
   if not self.probed[id] then -- nothing tells of a process's death
     self.probed[id] = true

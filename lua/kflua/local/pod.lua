@@ -166,12 +166,38 @@ function Pod:admit()
   wanted = math.min(math.ceil(wanted * 1000), cores * 1000)
   if cpu:has_room(wanted) then return cpu:take(wanted) end
   local message = ("Insufficient cpu: other pods have asked for this machine's %d cores"):format(cores)
+  return self:await_room(message, function() return cpu:take(wanted) end)
+end
+
+--- Waits until kflua can keep a channel to each of the pod's containers.
+---@private
+---@return kflua.Closable?
+function Pod:admit_descriptors()
+  local spec, descriptors = self.object.spec, self.node.descriptors
+  local claim = {
+    count = #spec.containers + #(spec.initContainers or {}),
+    in_gang = tables.dig(self.object.metadata, "annotations", "kflua/gang") ~= nil,
+    supervisors = self.node.supervisors,
+  }
+  return descriptors:try(claim)
+    or self:await_room(
+      "Too many open files: it waits for other pods to end (see ulimit -n)",
+      function() return descriptors:take(claim) end
+    )
+end
+
+---@private
+---@param message string Why it has to wait.
+---@param take fun(): kflua.Closable
+---@return kflua.Closable? share Nil if the pod is stopped first.
+function Pod:await_room(message, take)
   self:publish {
     phase = "Pending",
     conditions = { { type = "PodScheduled", status = "False", reason = "Unschedulable", message = message } },
   }
   local share
-  self.admission = core.spawn("child", function() share = cpu:take(wanted) end)
+  if self.stopping then return nil end
+  self.admission = core.spawn("child", function() share = take() end)
   self.admission:join()
   return share
 end
@@ -180,6 +206,7 @@ end
 function Pod:run()
   local spec = self.object.spec
   local _ <close> = not self.stopping and self:admit() or nil
+  local _ <close> = not self.stopping and self:admit_descriptors() or nil
   self.start_time = now()
   self.node:inherit_folder(self.object)
   local deadline, may_go_on = core.now() + (spec.activeDeadlineSeconds or math.huge), true

@@ -7,11 +7,18 @@ local tasks = require "kflua.task"
 
 local PRIVATE = tonumber("700", 8)
 local FORMAT = "1"
+local RESERVE_SIZE = 32 << 10
+
+-- How many seconds to wait for the lock: in any case, and if its holder is stopped.
+local PATIENCE = 60
+local PATIENCE_IF_STOPPED = { read = 0, write = 5 }
 
 ---@class kflua.Store
 ---@field home string
 ---@field journal kflua.Journal
----@field private log kflua.Log
+---@field log kflua.Log
+---@field private has_added? boolean It serves a driver, and not a command that only looks or tidies up.
+---@field private lacks_reserve? boolean
 ---@field private lock? kflua.core.Lock
 ---@field private made table<string, true>
 local Store = {}
@@ -29,7 +36,16 @@ function Store.open(home, log)
   return setmetatable({ home = home, log = log, journal = Journal.new(home .. "/journal"), made = {} }, Store)
 end
 
+--- Sets aside a little space, with which runs can be ended and deleted once the disk is full.
+---@private
+function Store:keep_reserve()
+  local path = self.home .. "/reserve"
+  if select(2, core.fs.stat(path)) == RESERVE_SIZE then return end
+  pcall(core.fs.write, path, core.random_hex(16):rep(RESERVE_SIZE // 32)) -- there may be no room
+end
+
 function Store:close()
+  if self.lacks_reserve then self:keep_reserve() end
   if self.lock then self.lock:close() end
   self.lock = nil
 end
@@ -83,20 +99,52 @@ function Store:each(plural, namespace, hint, after)
   end
 end
 
+--- What to tell somebody who cannot go on because of a stopped process.
+---@param pid integer
+---@return string
+function Store.stopped_advice(pid)
+  return ("pid %d, which is stopped: continue it (fg, or kill -CONT %d), or end it"):format(pid, pid)
+end
+
+--- A driver has work to lose, so it outwaits a stopped holder for longer than a command does.
 ---@private
+---@param lock kflua.core.Lock
+---@param purpose "read"|"write"
+function Store:await_lock(lock, purpose)
+  local began, has_warned = core.now(), false
+  local next_look = began + 0.1
+  repeat
+    core.sleep(0.001)
+    if core.now() >= next_look then
+      local pid, waited = lock:holder(), core.now() - began
+      local is_stopped = pid and core.system.is_stopped(pid)
+      local holder = pid and "pid " .. pid or "another process"
+      if pid and is_stopped then holder = Store.stopped_advice(pid) end
+      local message = ("%s/lock is kept by %s"):format(self.home, holder)
+      if waited > PATIENCE or is_stopped and not self.has_added and waited > PATIENCE_IF_STOPPED[purpose] then
+        status.raise(504, "Unavailable", "%s", message)
+      end
+      if is_stopped and self.has_added and not has_warned then
+        has_warned = true
+        self.log:write("warn", message)
+      end
+      next_look = core.now() + 0.5
+    end
+  until lock:try(true)
+end
+
+---@private
+---@param purpose "read"|"write"
 ---@return kflua.Closable
-function Store:take_lock()
+function Store:take_lock(purpose)
   if not self.lock then
     core.fs.make_folder(self.home .. "/journal", PRIVATE)
     if not core.fs.stat(self.home .. "/format") then core.fs.write(self.home .. "/format", FORMAT .. "\n") end
     self.lock = core.fs.lock(self.home .. "/lock")
   end
-  local lock, deadline = self.lock, core.now() + 60
+  local lock = self.lock
   ---@cast lock -nil
-  while not lock:try() do
-    if core.now() > deadline then status.raise(504, "Unavailable", "another process keeps %s/lock", self.home) end
-    core.sleep(0.001)
-  end
+  if not lock:try(true) then self:await_lock(lock, purpose) end
   return tables.closer(function() lock:release() end)
 end
 
@@ -106,10 +154,27 @@ end
 function Store:version()
   local is_locked, lock = false, nil
   if self.lock or core.fs.stat(self.home .. "/lock") then
-    is_locked, lock = tasks.try(self.take_lock, self)
+    is_locked, lock = tasks.try(self.take_lock, self, "read")
   end
   local _ <close> = is_locked and lock or nil
   return self.journal:size()
+end
+
+--- Calls `write` until it fits. If the disk is full, it gives up the reserve, and then the journal's past.
+---@private
+---@param write fun()
+function Store:make_room_for(write)
+  local function fits()
+    local ok, err = pcall(write)
+    if not ok and not tables.dig(err, "disk_full") then error(err, 0) end
+    return ok
+  end
+  if fits() then return end
+  self.lacks_reserve = true
+  core.fs.remove(self.home .. "/reserve")
+  if fits() then return end
+  self.journal:drop_past()
+  write()
 end
 
 --- The one way to change the store. `decide` gets the object or nil, and must not wait. It gives the new object
@@ -120,7 +185,7 @@ end
 ---@param decide fun(old?: table): table?, string?
 ---@return table? object As it now is, or last was.
 function Store:change(plural, namespace, name, decide)
-  local _ <close> = self:take_lock()
+  local _ <close> = self:take_lock("write")
   local old = self:get(plural, namespace, name)
   local object, type = decide(old)
   if not object or not type then return object or old end
@@ -130,12 +195,31 @@ function Store:change(plural, namespace, name, decide)
   local json = core.json.encode(object)
   -- Run records are ConfigMaps. A pod that a power cut loses is merely run again.
   local durable = plural == "configmaps"
-  if type ~= "DELETED" then
-    if not self.made[folder] then core.fs.make_folder(folder, PRIVATE) end
-    self.made[folder] = true
-    core.fs.write(scratch, json, nil, durable)
+  local function write()
+    if type ~= "DELETED" then
+      if not self.made[folder] then core.fs.make_folder(folder, PRIVATE) end
+      self.made[folder] = true
+      core.fs.write(scratch, json, nil, durable)
+    end
+    self.journal:append(offset, plural, namespace, type, json)
   end
-  self.journal:append(offset, plural, namespace, type, json)
+  if type == "ADDED" and not self.has_added then
+    self.has_added = true
+    self:keep_reserve()
+  end
+  if type == "DELETED" then
+    self:make_room_for(function()
+      local ok, err = pcall(write)
+      if ok then return end
+      if not tables.dig(err, "disk_full") then error(err, 0) end
+      core.fs.remove(folder .. "/" .. name) -- its own room may be enough for its line in the journal
+      write()
+    end)
+  elseif self.has_added then
+    write() -- a driver would only use up the reserve
+  else
+    self:make_room_for(write)
+  end
   if type == "DELETED" then
     core.fs.remove(folder .. "/" .. name)
   else

@@ -88,15 +88,30 @@ function streams.logs(backend, request)
   if not is_over then
     core.fs.append(path, "") -- only what exists can be watched
     watcher = core.fs.watch(path, changed)
-    listening = backend.store.journal:listen(
-      math.tointeger(tonumber(pod.metadata.resourceVersion)),
-      function(plural, _, type, json)
-        if plural == "pods" and json:find(pod.metadata.uid, 1, true) or type == "EXPIRED" then
-          is_over = is_over or type == "DELETED" or type == "EXPIRED" or has_ended(core.json.decode(json))
-          changed:notify()
-        end
+    local function look_again()
+      local current = backend.store:get("pods", pod.metadata.namespace, pod.metadata.name, "brief")
+      is_over = is_over or not current or current.metadata.uid ~= pod.metadata.uid or has_ended(current)
+    end
+    local function hear(plural, _, type, json)
+      if type == "EXPIRED" then
+        look_again()
+      elseif plural == "pods" and json:find(pod.metadata.uid, 1, true) then
+        is_over = is_over or type == "DELETED" or has_ended(core.json.decode(json))
+      else
+        return
       end
-    )
+      changed:notify()
+    end
+    local journal, version = backend.store.journal, math.tointeger(tonumber(pod.metadata.resourceVersion))
+    local ok, result = pcall(journal.listen, journal, version, hear)
+    if ok then
+      listening = result
+    elseif core.is_error(result, "Expired") then -- the journal no longer goes back to the pod's last change
+      listening = journal:listen(nil, hear)
+      look_again()
+    else
+      error(result, 0)
+    end
   end
   local function next_piece()
     while true do

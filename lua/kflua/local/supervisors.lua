@@ -65,6 +65,15 @@ function Supervisors:release(supervisor)
   self.idle[#self.idle + 1] = supervisor
 end
 
+---@return integer
+function Supervisors:count()
+  local count = 0
+  for _ in pairs(self.all) do
+    count = count + 1
+  end
+  return count
+end
+
 --- Kills whatever they are running.
 function Supervisors:close()
   for supervisor in pairs(self.all) do

@@ -73,6 +73,9 @@ end
 function Lease:held(verb)
   local holder = header.holder(self.header)
   local who = holder and ("pid %s on %s"):format(holder.pid, holder.host) or "another driver"
+  if holder and header.is_alive(holder) and core.system.is_stopped(holder.pid) then
+    who = ("%s, which is stopped: continue it (fg, or kill -CONT %d), or end it"):format(who, holder.pid)
+  end
   return core.error("LeaseLost", ("run %s %s %s"):format(self.id, verb, who))
 end
 
@@ -101,6 +104,9 @@ function Lease:take(object, log)
     local alive = holder and header.is_alive(holder)
     if alive and core.time.now() - core.time.parse(seen) < header.LEASE_SECONDS then
       error(self:held("is being driven by"))
+    end
+    if alive and self.backend.has_running and self.backend:has_running(self.id) then
+      error(self:held("has jobs that are being run by"))
     end
     if holder and alive ~= false then
       log:write("info", self:held("was held by").message .. "; waiting to see whether it still is")

@@ -1,0 +1,137 @@
+local core = require "kflua.core"
+local expect = require "spec.support.expect"
+local shell = require "spec.support.shell"
+
+describe("on a machine in trouble", function()
+  local box
+  before_each(function() box = shell.sandbox() end)
+
+  --- Runs shell code in which $0 is kflua.
+  local function sh(code) return box:spawn({ "sh", "-c", code, shell.kflua }):wait() end
+
+  it("closed standard descriptors are no crash", function()
+    box:script 'kf.job({ name = "a", command = "echo 1 >$KFLUA_OUTPUT" }):wait()'
+    for _, closed in ipairs { "<&-", ">&-", "2>&-", "<&- >&- 2>&-" } do
+      expect.exit(sh('"$0" p.lua ' .. closed), 0)
+    end
+    assert.equal(4, #box:json { "list" })
+  end)
+
+  it("output that is lost is a failure", function()
+    for _, source in ipairs { "print(1)", "io.write(1)", "print(1) os.exit(0)", 'io.write(("x"):rep(1e5))' } do
+      box:script(source)
+      expect.exit(sh('"$0" p.lua >/dev/full'), 1, "cannot write to standard output: No space")
+      expect.exit(sh('"$0" p.lua >&-'), 1, "cannot write to standard output")
+    end
+    expect.exit(sh('"$0" -o json list >/dev/full'), 1, "cannot write to standard output")
+    expect.exit(sh('"$0" --version >/dev/full'), 1, "cannot write to standard output")
+    expect.exit(box:script('io.output("/dev/full") io.write(1)'):run { "p.lua" }, 1, "cannot write a file")
+  end)
+
+  it("a reader that leaves is no failure", function()
+    box:script "for i = 1, 1e5 do print(i) end"
+    local result = sh('{ "$0" p.lua; echo $? >status; } | head -n 1')
+    assert.same({ "1\n", "", "0\n" }, { result.stdout, result.stderr, box:read("status") })
+  end)
+
+  it("items and jobs wait for descriptors", function()
+    box:script [[
+      local jobs = {}
+      for i = 1, 60 do jobs[i] = kf.job { name = "j" .. i, command = "sleep 0.2" } end
+      local items = kf.array({ name = "a", size = 120, parallelism = 120, command = "sleep 0.2" }):wait().items
+      local attempts = 0
+      for _, item in ipairs(items) do attempts = attempts + item.attempts end
+      for _, job in ipairs(jobs) do attempts = attempts + job:wait().attempts end
+      print(attempts)]]
+    assert.equal("180\n", expect.exit(sh('ulimit -n 64; "$0" -q p.lua'), 0).stdout)
+  end)
+
+  it("runs can be listed and deleted when the disk is full", function()
+    core.fs.make_folder(box.env.KFLUA_HOME)
+    local MOUNT = 'mount -t tmpfs -o size=1m none "$KFLUA_HOME"'
+    local function in_namespace(code)
+      return box:spawn({ "unshare", "-rm", "sh", "-ec", MOUNT .. "\n" .. code, shell.kflua }):wait()
+    end
+    if in_namespace("").status ~= 0 then return pending("no file system can be mounted here") end
+    box:script 'kf.array({ name = "a", size = 9, clean_pods = "None", command = "echo a" }):wait() kf.job({ name = "b", command = "true" }):wait()'
+    box:write("killed.lua", 'require("kflua").job({ name = "a", command = "echo ready; sleep 600" }):wait()')
+    local result = in_namespace [[
+      fill() { cat /dev/zero >>"$KFLUA_HOME/filler" 2>/dev/null || true; }
+      for id in one two three; do "$0" -q --run-id $id p.lua; done
+      "$0" --run-id killed killed.lua >log 2>&1 &
+      until grep -q ready log; do kill -0 $!; sleep 0.05; done
+      kill -KILL $!
+      fill; "$0" list | grep -c -e Succeeded -e Detached
+      fill; "$0" get killed >/dev/null
+      fill; "$0" delete one
+      fill; "$0" delete killed
+      rm "$KFLUA_HOME/reserve"
+      fill; "$0" delete two
+      fill; "$0" cleanup --local --yes --older-than 0s >&2
+      "$0" -o json list]]
+    assert.equal("4\nrun one deleted\nrun killed deleted\nrun two deleted\n[]\n", expect.exit(result, 0).stdout)
+  end)
+
+  it("a log is followed to its end though the journal has been dropped", function()
+    box:script 'kf.job({ name = "a", command = "echo ready; until [ -e $HOME/go ]; do sleep 0.05; done; echo last" }):wait()'
+    local driver <close> = box:start { "--run-id", "r", "p.lua" }
+    driver:await("a: running")
+    local store = require("kflua.local.store").open(box.env.KFLUA_HOME)
+    do
+      local _ <close> = store:take_lock("write")
+      store.journal:append(store.journal:size(), "events", "none", "ADDED", "{}")
+      store.journal:drop_past()
+    end
+    store:close()
+    local follower <close> = box:start { "logs", "-f", "r", "a" }
+    follower:await("ready")
+    box:write(".home/go", "")
+    expect.contains(expect.exit(follower:wait(), 0).stdout, "last")
+    expect.contains(expect.exit(driver:wait(), 0).stderr, "a | last")
+  end)
+
+  describe("a stopped driver", function()
+    local function stop(process)
+      process:signal("STOP")
+      shell.eventually("it to stop", function() return core.system.is_stopped(process.pid) end)
+    end
+
+    it("is named by those that it is in the way of, and goes on unharmed", function()
+      box:script 'kf.job({ name = "a", command = "echo ready; until [ -e $HOME/go ]; do sleep 0.05; done" }):wait()'
+      local first <close> = box:start { "--run-id", "r", "p.lua" }
+      first:await("a | ready")
+      local options = { backend = "local", home = box.env.KFLUA_HOME }
+      local store = require("kflua.local.store").open(options.home)
+      do
+        local _ <close> = store:take_lock("write") -- so that it is not stopped with the lock
+        stop(first)
+      end
+      store:change("configmaps", "default", "kflua-r", function(header)
+        header.data.renewed = core.time.format(core.time.now() - 60)
+        return header, "MODIFIED"
+      end)
+      store:close()
+      local named = ("which is stopped: continue it (fg, or kill -CONT %d)"):format(first.pid)
+      expect.exit(box:run { "--run-id", "r", "p.lua" }, 1, named)
+      box:write(".home/go", "")
+      box:ok { "--run-id", "other", "p.lua" }
+      assert.equal(2, #box:json { "list" })
+      first:signal("CONT")
+      expect.exit(first:wait(), 0, "a: succeeded")
+    end)
+
+    it("that has the store's lock is named, and does not hold up a reader", function()
+      box:script('kf.job({ name = "a", command = "true" }):wait()'):ok { "--run-id", "r", "p.lua" }
+      box:write(
+        "holder.lua",
+        [[local lock = require("kflua.core").fs.lock(os.getenv("KFLUA_HOME") .. "/lock")
+          print(lock:try()) require("kflua").sleep(600)]]
+      )
+      local holder <close> = box:start { "holder.lua" }
+      holder:await("true")
+      stop(holder)
+      assert.equal(1, #box:json { "list" })
+      expect.exit(box:run { "delete", "r" }, 1, ("pid %d, which is stopped"):format(holder.pid))
+    end)
+  end)
+end)
