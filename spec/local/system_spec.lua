@@ -60,7 +60,7 @@ describe("on a machine in trouble", function()
       for id in one two three; do "$0" -q --run-id $id p.lua; done
       "$0" --run-id killed killed.lua >log 2>&1 &
       until grep -q ready log; do kill -0 $!; sleep 0.05; done
-      kill -KILL $!
+      kill -KILL $!; wait $! || true
       fill; "$0" list | grep -c -e Succeeded -e Detached
       fill; "$0" get killed >/dev/null
       fill; "$0" delete one
