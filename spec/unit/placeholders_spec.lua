@@ -91,7 +91,7 @@ end
 describe("a placeholder", function()
   it("arrives whole in random constructs of real shells", function()
     math.randomseed(12)
-    for round = 1, tonumber(os.getenv("KFLUA_TEST_ROUNDS")) or 300 do
+    for round = 1, 600 do
       local value = ""
       for _ = 1, math.random(0, 4) do
         value = value .. pick(PIECES)
@@ -180,6 +180,11 @@ describe("a placeholder", function()
     '$SHELL -c "echo {{item}}"',
     "echo {{item}} | xargs -I{} sh -c 'echo {}'",
     "{ echo echo {{item}}; } | sh",
+    "echo echo {{item}} | tr a b | (sh)",
+    "time -p eval {{item}}",
+    "${SHELL:-sh} -e -c 'echo {{item}}'",
+    "parallel -j 2 echo {{item}} ::: a",
+    "node --input-type module -e '{{item}}'",
     "bash <(echo echo {{item}})",
     "ssh -p 22 host echo {{item}}",
     "sh <<EOF\necho {{item}}\nEOF",
@@ -212,6 +217,7 @@ describe("a placeholder", function()
     assert_refused("echo $HOME{{item}}", "a")
     assert_refused("cat <<'EOF'\n{{item}}\nEOF", "EOF")
     assert_refused({ "bash", "-c", "echo $'\\{{item}}'" }, "n")
+    assert.equal("x=1\n", output(render("cat <<'E1'\nx={{item}}\nE1", 1)))
     assert.equal("$5\n", output(render('echo "\\${{item}}"', 5)))
   end)
 

@@ -57,6 +57,15 @@ local function value_of(values, name, path)
   return check.argument(("{{%s%s}} at index %s"):format(name, path, values.index), value, check.word)
 end
 
+---@param text string
+---@param values kflua.Placeholders
+---@return string
+local function fill(text, values)
+  return (text:gsub(PLACEHOLDER, function(name, path) return value_of(values, name, path) end))
+end
+
+command.fill = fill
+
 ---@param placeholder string
 ---@param values kflua.Placeholders
 ---@param problem string
@@ -97,7 +106,11 @@ local function fill_shell_code(code, shell, values, env)
     if not value then return nil end
     local place = places_in(code, shell)[at]
     if not place then return value end -- it ends a here-document, and has been judged where that began
-    local reference, problem = require("kflua.step.quoting").in_shell(value, place, code:sub(after, after))
+    local around = { following = code:sub(after, after), line = "" }
+    if place.delimiter then
+      around.line = fill(code:sub(1, at - 1):match("^.*\n(.*)$") .. code:match("^[^\n]*", at), values)
+    end
+    local reference, problem = require("kflua.step.quoting").in_shell(value, place, around)
     if problem then refuse(code:sub(at, after - 1), values, problem) end
     if not reference then return value end
     repeat
@@ -121,15 +134,6 @@ local function check_foreign_code(text, code, values)
     if problem then refuse(text:sub(at, after - 1), values, problem) end
   end
 end
-
----@param text string
----@param values kflua.Placeholders
----@return string
-local function fill(text, values)
-  return (text:gsub(PLACEHOLDER, function(name, path) return value_of(values, name, path) end))
-end
-
-command.fill = fill
 
 --- Kubernetes would turn `$$` into `$`, expand `$(NAME)`, and garble a character beyond ASCII after a `$`.
 ---@param text string
@@ -159,7 +163,9 @@ end
 ---@return string[]
 local function fill_words(words, values, env)
   local filled = tables.map(words, function(word) return fill(word, values) end)
-  local codes = interpreters.read(filled).code
+  -- A plain value may name the program. No other has a say in which word is code.
+  local shown = tables.map(filled, function(word, i) return word:find("^[%w_./+-]+$") and word or words[i] end)
+  local codes = interpreters.read(shown).code
   for i, word in ipairs(words) do
     local code = codes[i]
     if code and code.is_posix and not codes[code.at] then

@@ -47,6 +47,7 @@ local SYNTAXES = {
   nodejs = NODE,
   perl = { code = "eE", valued = "IMm" },
   php = { code = "rBRE", valued = "cdf", file = "f" },
+  parallel = { valued = "jPNnSa", operand = "joined", is_shell = true },
   pwsh = { code = "c", long = tables.set "-Command -command", is_shell = true },
   pypy = PYTHON,
   python = PYTHON,
@@ -61,7 +62,10 @@ local SYNTAXES = {
 }
 
 --- Words that are too common as arguments to be taken for a program anywhere but at the start or after a wrapper.
-local COMMON = tables.set "R env flock script sed ssh su watch"
+local COMMON = tables.set "R env flock parallel script sed ssh su watch"
+
+--- Long options, of any of these programs, whose value is the next word and is no code.
+local LONG_VALUED = tables.set "--assign --field-separator --import --input-type --jobs --loader --require --threads"
 
 local STANDARD_INPUT = tables.set "- /dev/stdin /dev/fd/0"
 
@@ -116,6 +120,7 @@ end
 local function valued_option(word, syntax)
   local long = word:match("^[^=]*")
   if syntax.long and syntax.long[long] then return syntax.code:sub(1, 1), long == word end
+  if LONG_VALUED[word] then return "-", true end
   if word:find("^%-%-") then return nil end
   local letter, rest = word:match(("^%%-%%w-([%s%s])(.*)$"):format(syntax.code or "", syntax.valued or ""))
   return letter, rest == "" or syntax == NODE and rest == "e"
@@ -131,7 +136,7 @@ local function read_program(words, code, reading, syntax)
   while words[at] and words[at] ~= "--" and (words[at]:find("^%-.") or syntax.operand == "data") do
     local letter, is_apart = valued_option(words[at], syntax)
     if letter and is_apart then at = at + 1 end
-    local is_code = letter and (syntax.code or ""):find(letter)
+    local is_code = letter and (syntax.code or ""):find(letter, 1, true)
     if is_code then reading.code[at] = code end
     if is_code or letter and letter == syntax.file then has_code = true end
     if has_code and syntax.is_last then return false end
@@ -144,6 +149,7 @@ local function read_program(words, code, reading, syntax)
   elseif syntax.operand == "joined" then
     if code.program == "ssh" then at = at + 1 end -- the host
     for i = at, #words do
+      if words[i]:find("^:::") then return false end -- parallel quotes what follows
       reading.code[i] = code
     end
     return not words[at]

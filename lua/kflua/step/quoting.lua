@@ -11,7 +11,7 @@ local RESERVED = tables.set "case coproc do done elif else esac fi for function 
 local COMPARISONS = tables.set "-eq -ne -lt -le -gt -ge"
 local DECLARATIONS = tables.set "declare typeset local readonly"
 local EVALUATORS = tables.set "eval trap alias let"
-local PREFIXES = tables.set "builtin command"
+local PREFIXES = tables.set "builtin command coproc -p --"
 local TESTS = tables.set "test [ printf"
 
 --- Whether a piece of code ends within a string.
@@ -58,13 +58,18 @@ end
 ---@return kflua.Code?
 local function runner_of_word(place)
   local words, at = place.command.words, place.word
-  local name = PREFIXES[words[1]] and words[2] or words[1]
+  local start = 1
+  while start < at and PREFIXES[words[start]] do
+    start = start + 1
+  end
+  local name = words[start]
   local is_stream = place.before:find("^<%(") ~= nil
-  if at > 1 and (EVALUATORS[name] or is_stream and (name == "." or name == "source")) then
+  if at > start and (EVALUATORS[name] or is_stream and (name == "." or name == "source")) then
     return { program = name, at = 1, is_shell = true }
   end
-  if at > 2 and name:find("^%$+$") and words[at - 1]:find("^%-%a?c$") and at <= 4 then
-    return { program = "the program that the variable names", at = 1 }
+  if name:find("^%$") then -- a variable names the program, which may be any that takes code after -c
+    local as_shell = table.move(words, start + 1, #words, 2, { "sh" })
+    if interpreters.read(as_shell).code[at - start + 1] then return { program = "the program", at = 1 } end
   end
   local reading = interpreters.read(words)
   return reading.code[at] or is_stream and reading.scripts[at] or nil
@@ -97,37 +102,43 @@ local function follow(place)
   else
     return nil
   end
+  local is_whole = true
   while command.next do
     command = command.next
     local runner = runner_of_input(command)
-    if runner or command.words[1] ~= "cat" and command.words[1] ~= "tee" then return runner end
+    if runner then return runner end
+    is_whole = is_whole and (command.words[1] == "cat" or command.words[1] == "tee")
   end
-  if command.outer then return follow(command.outer) end
+  if is_whole and command.outer then return follow(command.outer) end
 end
+
+---@class kflua.Surroundings
+---@field following string The character after the placeholder.
+---@field line string In a here-document, its line with the values written in as they are.
 
 --- Whether even a plain word would be read as syntax there.
 ---@param value string
 ---@param place kflua.ShellPlace
----@param following string The character after it.
+---@param around kflua.Surroundings
 ---@return boolean
-local function is_syntax(value, place, following)
-  if place.delimiter and place.delimiter:find(value, 1, true) then return true end
+local function is_syntax(value, place, around)
+  if place.delimiter and place.delimiter == around.line:match("^\t*(.*)$") then return true end
   if place.quote ~= "none" or place.obstacle then return false end
-  return RESERVED[value] or value:find("^%d+$") ~= nil and following:find("[<>]") ~= nil
+  return RESERVED[value] or value:find("^%d+$") ~= nil and around.following:find("[<>]") ~= nil
 end
 
 --- How a value is written at a place in shell code.
 ---@param value string
 ---@param place kflua.ShellPlace
----@param following string The character after it.
+---@param around kflua.Surroundings
 ---@return string? reference A format for the name of a variable that holds it. Nil if it is written as it is.
 ---@return string? problem
-function quoting.in_shell(value, place, following)
+function quoting.in_shell(value, place, around)
   if place.glued == "escape" then return nil, "it would become part of the escape before it" end
   if place.glued == "dollar" or place.glued == "name" and value:find(PLAIN) and value:find("^[%w_]") then
     return nil, "it would become part of a variable's name (write \\$ for a dollar sign, and ${NAME} for a variable)"
   end
-  if value:find(PLAIN) and not is_syntax(value, place, following) then return nil end
+  if value:find(PLAIN) and not is_syntax(value, place, around) then return nil end
   if place.splits and place.command.words[1] ~= ":" and place.word then
     return nil, "it is in a ${...} that is not in quotes"
   end

@@ -370,7 +370,7 @@ function Reader:commands(outer, in_parentheses)
     elseif self:peek("^%(") then
       if not self:double_parentheses(place) then
         self:take("^%(")
-        begin_command(list)
+        if #list.command.words > 0 then begin_command(list) end
         table.insert(list.open, { keyword = "(", first = #list.all })
       end
     elseif self:take("^%)") then
