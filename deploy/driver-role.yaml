@@ -23,6 +23,9 @@ rules:
     resources: [pods/log]
     verbs: [get]
   - apiGroups: [""]
+    resources: [persistentvolumeclaims] # optional: to notice that a workspace's claim has been made anew
+    verbs: [get]
+  - apiGroups: [""]
     resources: [events] # why a step is waiting
     verbs: [list, watch]
 ---

@@ -50,7 +50,7 @@ local kf = {
 local PARTS = {
   spawn = "task spawn",
   all = "task all",
-  any = "task any",
+  any = "task.race",
   map = "task map",
   timeout = "task timeout",
   retry = "task retry",
@@ -111,7 +111,8 @@ function kf.run_id() return run("kf.run_id"):open().id end
 ---@param fn function
 ---@return any ...
 function kf.once(name, fn)
-  return run("kf.once"):do_once(
+  return require("kflua.run.once")(
+    run("kf.once"),
     check.argument("kf.once: the name", name, check.text),
     check.argument("kf.once", fn, check.callable)
   )

@@ -8,9 +8,11 @@ local function integer(text) return math.tointeger(tonumber(text)), ("'%s' is no
 ---@param line string
 ---@param label? string
 local function write(line, label)
-  local text = kf.setting("output") == "json" and kf.json.encode({ source = label, line = line }, { sorted = true })
-    or label and label .. " | " .. line
-    or line
+  local text = label and label .. " | " .. line or line
+  if kf.setting("output") == "json" then
+    local valid = utf8.len(line) and line or line:gsub("[\128-\255]", "\u{FFFD}")
+    text = kf.json.encode({ source = label, line = valid }, { sorted = true })
+  end
   if not io.write(text, "\n") then error(kf.error("Failed", "cannot write to standard output")) end
 end
 

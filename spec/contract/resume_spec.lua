@@ -1,6 +1,8 @@
 local backends = require "spec.support.backends"
+local core = require "kflua.core"
 local expect = require "spec.support.expect"
 local kf = require "kflua"
+local shell = require "spec.support.shell"
 local tables = require "kflua.base.tables"
 
 backends("node", "a resumed run", function(world)
@@ -54,7 +56,7 @@ backends("node", "a resumed run", function(world)
     box:write("b.sh", "echo B >>$KFLUA_WORKSPACE/log")
     local log, said = ran(box, "edit", 0)
     assert.equal("B item1 last", log)
-    expect.contains(said, "b: runs again, because its image, command, env or files have changed")
+    expect.contains(said, "b: runs again, because the file b.sh has changed")
     expect.contains(said, "item1: runs again, because b has")
   end)
 
@@ -72,6 +74,75 @@ backends("node", "a resumed run", function(world)
       { "Cancelled", "Succeeded" },
       tables.map(box:json({ "get", "race" }).steps, function(step) return step.state end)
     )
+  end)
+
+  it("runs a group again when its workers have changed, and says so", function()
+    local box = world.sandbox():script [[
+      kf.pytorch({ name = "train", workers = kf.params({ n = 1 }).n, command = "echo $RANK >>{{workspace}}/log" }):wait()]]
+    assert.equal("0", (ran(box, "workers", 0)))
+    local log, said = ran(box, "workers", 0, "--n", "2")
+    assert.equal("0 1", log)
+    expect.contains(said, "train: runs again, because the number of workers has changed")
+  end)
+
+  it("runs a step again after an edit that was killed and taken back, once the edit has stopped", function()
+    local box = world.sandbox():script [[
+      local v = kf.params({ v = "A" }).v
+      local last_words = "trap 'sleep 2; echo late >{{workspace}}/d; exit' TERM; "
+      local command = last_words .. "echo $V >{{workspace}}/d; test $V = A || { sleep 600 & wait; }"
+      kf.job({ name = "prep", env = { V = v }, command = command }):wait()]]
+    ran(box, "revert", 0)
+    local driver <close> = box:start { "--run-id", "revert", "p.lua", "--v", "B" }
+    shell.eventually("the edit to write", function() return world.read("revert", "d") == "B\n" end)
+    driver:signal("KILL")
+    driver:wait()
+    local _, said = ran(box, "revert", 0, "--v", "A")
+    expect.contains(said, "prep: runs again, because the variable V has changed")
+    assert.same(
+      {},
+      world.client:list("pods", { selector = "kflua/run=revert", field_selector = "status.phase=Running" })
+    )
+    assert.equal("A\n", world.read("revert", "d"))
+  end)
+
+  it("refuses a record whose last segment is missing, leaves it alone, and can delete it", function()
+    local box = world.sandbox():script [[kf.once("mail", function() print("sent") end)]]
+    ran(box, "torn", 0)
+    for _, segment in ipairs(world.client:list("cm", { selector = "kflua/run=torn,kflua/record=segment" })) do
+      world.client:delete("cm", segment.metadata.name)
+    end
+    for _ = 1, 2 do
+      local _, said, printed = ran(box, "torn", 2)
+      expect.contains(said, "is damaged")
+      assert.same({ "", "Succeeded" }, { printed, world.client:get("cm", "kflua-torn").data.state })
+    end
+    box:ok { "delete", "torn" }
+  end)
+
+  it("notices that its workspace is not the one that it had", function()
+    local box = world.sandbox():script [[kf.job({ name = "a", command = "echo a >>{{workspace}}/log" }):wait()]]
+    ran(box, "moved", 0)
+    if world.name == "local" then
+      core.fs.remove(world.workspace("moved"))
+      local log, said = ran(box, "moved", 0)
+      assert.equal("a", log)
+      return expect.contains(said, "a: runs again, because the workspace that it ran in is gone")
+    end
+    expect.exit(box:run { "--run-id", "moved", "--workspace", "other", "p.lua" }, 2, "is in the claim workspace")
+
+    -- The steps mount nothing, so the claim needs no volume.
+    local claim = { apiVersion = "v1", kind = "PersistentVolumeClaim", metadata = { name = "anew" } }
+    claim.spec = { accessModes = { "ReadWriteOnce" }, resources = { requests = { storage = "1Mi" } } }
+    local words = { "--run-id", "anew", "--workspace", "anew", "p.lua" }
+    box:script [[kf.array({ name = "none", size = 0, command = "true" }):wait()]]
+    world.client:create(claim)
+    box:ok(words)
+    expect.contains(box:ok(words).stderr, "none: adopted")
+    world.client:delete("pvc", "anew")
+    world.client:wait("pvc", "anew", { deleted = true })
+    expect.exit(box:run(words), 2, "is gone with the claim anew")
+    world.client:create(claim)
+    expect.contains(box:ok(words).stderr, "none: runs again, because the workspace that it ran in is gone")
   end)
 
   it("is found by --resume, which refuses what it cannot find", function()
@@ -92,8 +163,8 @@ backends("node", "a resumed run", function(world)
   it("refuses a record of a later format, and leaves it alone", function()
     local box = world.sandbox():script [[kf.once("a", os.time)]]
     box:ok { "--run-id", "future", "p.lua" }
-    local header = world.client:patch("cm", "kflua-future", { data = { format = "2" } })
-    expect.exit(box:run { "--run-id", "future", "p.lua" }, 2, "has format 2, which needs a newer kflua")
+    local header = world.client:patch("cm", "kflua-future", { data = { format = "3" } })
+    expect.exit(box:run { "--run-id", "future", "p.lua" }, 2, "has format 3, which needs a newer kflua")
     assert.same(header, world.client:get("cm", "kflua-future"))
     assert.equal(kf.json.encode(header.data.holder), "null")
   end)

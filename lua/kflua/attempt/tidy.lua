@@ -2,10 +2,13 @@
 local core = require "kflua.core"
 local naming = require "kflua.run.naming"
 local objects = require "kflua.run.objects"
+local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
 local tidy = {}
+
+local STOP_MARGIN_SECONDS = 30 -- beyond its grace period, after which a pod's node is taken to be lost
 
 --- Deletes an ended attempt's object, or gives it its TTL, or leaves it. Its result is in the record by now.
 ---@param step kflua.Step
@@ -95,13 +98,40 @@ function tidy.after(attempt, view, result, is_retried)
   end
 end
 
+--- Waits until the pods of superseded attempts have stopped, as they could still write over what the next one makes.
+---@param step kflua.Step
+---@param keys string[]
+local function await_stop(step, keys)
+  local run, changed = step.run, core.signal()
+  local pods = run:cache(resources.known.pods, run:backend().namespace):sync()
+  local started = core.now()
+  for _, key in ipairs(keys) do
+    local _ <close> = pods:listen(key, function() changed:notify() end)
+    while true do
+      local pod
+      for _, each in pairs(pods:sync():members(key)) do
+        local phase = tables.dig(each, "status", "phase")
+        if phase ~= "Succeeded" and phase ~= "Failed" then pod = each end
+      end
+      if not pod then break end
+      local left = started + (pod.metadata.deletionGracePeriodSeconds or 30) + STOP_MARGIN_SECONDS - core.now()
+      if left <= 0 then
+        return run.log:write("warn", ("%s: the pod %s has not stopped; going on"):format(step.name, pod.metadata.name))
+      end
+      step:report { state = "Waiting", reason = "Preparing", message = "an earlier attempt is stopping" }
+      changed:wait(left)
+    end
+  end
+end
+
 --- Deals with what earlier drivers left of a step, but for the attempts that it will carry on with.
 ---@param step kflua.Step
 ---@param identity_of fun(index?: integer): string? Nil for an item that is no more.
 function tidy.sweep(step, identity_of)
   local run, label = step.run, naming.label(step.name)
   local leftovers, units = run.leftovers[label] or {}, run.record.history.steps[step.name].units
-  run.leftovers[label] = nil
+  local stopping = run.stopping[label] or {}
+  run.leftovers[label], run.stopping[label] = nil, nil
   tasks.each(#leftovers, 16, function(i)
     local leftover = leftovers[i]
     local index, number =
@@ -110,6 +140,7 @@ function tidy.sweep(step, identity_of)
     local identity, unit = identity_of(index), units[index or 0]
     if not identity or leftover.labels["kflua/key"] ~= naming.attempt(run.id, step.name, identity, index, number) then
       objects.delete(function(request) return run:request(request) end, leftover)
+      if leftover.running then stopping[#stopping + 1] = leftover.labels["kflua/key"] end
     elseif unit and number <= unit.number then
       local is_adopted = number == unit.number and tables.dig(unit.result, "state") == "Succeeded"
       -- A Job lags behind its pod, so one whose success is recorded is not taken for running.
@@ -123,8 +154,10 @@ function tidy.sweep(step, identity_of)
         leftover,
         { running = running, succeeded = is_adopted, is_item = index ~= nil, must_stop = not is_adopted }
       )
+      if leftover.running and not is_adopted then stopping[#stopping + 1] = leftover.labels["kflua/key"] end
     end
   end)
+  if stopping[1] and not step.adopted then await_stop(step, stopping) end
 end
 
 return tidy

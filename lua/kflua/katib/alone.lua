@@ -53,6 +53,7 @@ return function(run, experiment, source)
     name_trial = function(number) return ("%s-%s"):format(name, tables.digest({ run.id, number }):sub(1, 8)) end,
     expectation = collector.expectation(spec.metricsCollectorSpec, decisions.objective),
     find_metrics = collector.finder(spec.metricsCollectorSpec, spec.objective),
+    collector = { spec.metricsCollectorSpec or false, spec.objective.additionalMetricNames or false },
     make = function(params, info)
       return start_trial(run, core.copy(template.trial(experiment, source, info.name, terms.assignments(spec, params))))
     end,

@@ -68,7 +68,7 @@ end
 ---@return table?
 local function search_section(step, history)
   local experiment = step.details --[[@as kflua.Experiment]]
-  local trials = require("kflua.tune").recorded(history, step.name)
+  local trials = require("kflua.tune.record").trials(history, step.name)
   local ranked, line, best = decide.ranking(experiment, trials), {}, nil
   if not ranked[1] then return nil end
   local function points(x_of)

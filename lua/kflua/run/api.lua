@@ -1,8 +1,10 @@
 --- kf.runs: looking at runs and ending them, from anywhere, with or without their drivers.
+local History = require "kflua.run.history"
 local Lease = require "kflua.run.lease"
 local Record = require "kflua.run.record"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
+local context = require "kflua.task.context"
 local core = require "kflua.core"
 local header = require "kflua.run.header"
 local objects = require "kflua.run.objects"
@@ -97,7 +99,7 @@ local function summarize(step, pods, is_driven)
   if step.result then return summary end
   summary.attempts = unit and #unit.entries - unit.first + 2 or 1
   for index, item in pairs(step.kind == "array" and step.units or {}) do
-    local outcome = index < step.size and item.result and item.result.state:lower()
+    local outcome = index < step.size and not item.is_outdated and item.result and item.result.state:lower()
     if outcome == "succeeded" or outcome == "failed" then summary[outcome] = (summary[outcome] or 0) + 1 end
   end
   for i, pod in ipairs(pods) do
@@ -116,12 +118,22 @@ local function summarize(step, pods, is_driven)
   return summary
 end
 
+--- A script that looks at its own run hears how its steps have ended.
+---@param id string
+local function observe_own(id)
+  local run = context.get().run
+  for _, step in ipairs(run and run.id == id and run.order or {}) do
+    if step.result then context.observe(step.stamp) end
+  end
+end
+
 --- A run's summary, with its `params` and its `steps`.
 ---@param id string
 ---@return table
 function runs.get(id)
   local backend, found = find(id)
   local run, history, pods = header.summary(found, core.time.now()), Record.read(backend, found), {}
+  observe_own(id)
   local request = {
     resource = resources.known.pods,
     namespace = backend.namespace,
@@ -163,6 +175,7 @@ function runs.logs(id, options, fn)
     if found.data.finished then return false end
     return header.summary(found, core.time.now()).state == "Running" or header.has_remote_driver(backend, found)
   end
+  local _ <close> = tables.closer(function() observe_own(id) end)
   checked.history = Record.read(backend, found)
   local steps = checked.history.steps
   if checked.step and not steps[checked.step] and not is_driven() then
@@ -183,7 +196,7 @@ function runs.logs(id, options, fn)
     local history = Record.read(backend, found)
     local step = history.steps[checked.step]
     local unit = step and checked.index and step.units[checked.index]
-    return (not is_driven() or step and step.result or unit and unit.result) and history or nil
+    return (not is_driven() or step and step.result or unit and unit.result and not unit.is_outdated) and history or nil
   end)
 end
 
@@ -198,8 +211,11 @@ local function cancel_alone(backend, found, id)
     objects.delete(send, { resource = resources.known.jobs, namespace = backend.namespace, name = found.data.driver })
   end
   lease:take(select(2, find(id)), session.log)
+  -- The record only tells of other kinds of object, so a damaged one does not keep a run from being deleted.
+  local ok, history = tasks.try(Record.read, backend, found)
+  if not ok and not core.is_error(history, "Invalid") then error(history, 0) end
   local running = tables.map(
-    objects.list(session, id, (Record.read(backend, found))),
+    objects.list(session, id, ok and history or History.new()),
     function(object) return object.running and object or nil end
   )
   tasks.each(#running, 16, function(i) objects.delete(send, running[i]) end)

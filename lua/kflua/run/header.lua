@@ -7,7 +7,9 @@ local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
-local header = { FORMAT = "1", LEASE_SECONDS = 15 }
+local header = { FORMAT = "2", LEASE_SECONDS = 15 }
+
+local READABLE = tables.set "1 2"
 
 ---@class kflua.Holder
 ---@field id string
@@ -61,7 +63,7 @@ function header.get(backend, id)
   if tables.dig(object.metadata, "labels", "kflua/record") ~= "header" then
     error(core.error("Invalid", ("the ConfigMap %s is not a run's"):format(object.metadata.name)))
   end
-  if tables.dig(object, "data", "format") ~= header.FORMAT then
+  if not READABLE[tables.dig(object, "data", "format")] then
     error(
       core.error(
         "Invalid",

@@ -23,14 +23,20 @@ local tables = require "kflua.base.tables"
 ---@field identity string
 ---@field number integer Of its latest attempt that has ended.
 ---@field entries table[] Its attempts, from all executions.
+---@field is_outdated? boolean Its attempts so far are of an execution that is over, and do not stand for this one.
 ---@field first integer Where the latest execution begins among them.
 ---@field result? kflua.Result Once that execution has ended.
 
 ---@class kflua.StepRecord
 ---@field name string
 ---@field kind string
----@field identity string Of its fingerprint and its dependencies together.
+---@field identity string
 ---@field fingerprint string
+---@field parts? table<string, string> Of the fingerprint. Format 1 has none, and no `dependencies`.
+---@field dependencies? string The digest of all the steps that it waited for; `after` may list only some.
+---@field serial integer Of its latest execution, among all the run's.
+---@field since integer The same of the first execution with this identity.
+---@field is_retired? boolean It was of a trial that its search no longer has.
 ---@field after kflua.History
 ---@field execution integer
 ---@field parent? string
@@ -44,7 +50,8 @@ local tables = require "kflua.base.tables"
 
 ---@class kflua.RunHistory
 ---@field steps table<string, kflua.StepRecord>
----@field order string[]
+---@field order string[] Without those that are retired.
+---@field serial integer How many executions have begun.
 ---@field values table<string, any>
 local History = {}
 History.__index = History
@@ -52,7 +59,7 @@ History.__index = History
 local NOT_FINITE = { nan = 0 / 0, inf = math.huge, ["-inf"] = -math.huge }
 
 ---@return kflua.RunHistory
-function History.new() return setmetatable({ steps = {}, order = {}, values = {} }, History) end
+function History.new() return setmetatable({ steps = {}, order = {}, values = {}, serial = 0 }, History) end
 
 --- A copy for JSON, with each number that is not finite as `{ ["$number"] = "nan" }` and the like.
 ---@param value any
@@ -97,8 +104,47 @@ local APPLY = {}
 function APPLY.step(self, entry)
   local old = self.steps[entry.step]
   assert(type(entry.identity) == "string" and math.type(entry.execution) == "integer" and type(entry.time) == "number")
-  if not old then self.order[#self.order + 1] = entry.step end
-  self.steps[entry.step] = tables.merge(entry, { name = entry.step, units = old and old.units or {} })
+  local step = tables.merge(entry, { name = entry.step, units = old and old.units or {} })
+  if not old or old.is_retired then self.order[#self.order + 1] = entry.step end
+  if old and old.execution == entry.execution then
+    step.serial = old.serial
+  else
+    self.serial = self.serial + 1
+    step.serial = self.serial
+    for _, unit in pairs(step.units) do
+      local has_failed = unit.result and unit.result.state ~= "Succeeded"
+      if has_failed or old.identity ~= entry.identity then unit.is_outdated = true end
+    end
+  end
+  step.since = old and old.identity == entry.identity and old.since or step.serial
+  self.steps[entry.step] = step
+end
+
+--- An adopted step is described anew: it was of format 1, or retired.
+---@param self kflua.RunHistory
+---@param entry table
+function APPLY.adopt(self, entry)
+  local step = self.steps[entry.step]
+  if step.is_retired then self.order[#self.order + 1] = entry.step end
+  step.fingerprint, step.parts, step.dependencies = entry.fingerprint, entry.parts, entry.dependencies
+  step.is_retired = nil
+end
+
+---@param self kflua.RunHistory
+---@param entry table
+function APPLY.retire(self, entry)
+  self.steps[entry.step].is_retired = true
+  for position = #self.order, 1, -1 do
+    if self.order[position] == entry.step then table.remove(self.order, position) end
+  end
+end
+
+--- An item's result no longer holds.
+---@param self kflua.RunHistory
+---@param entry table
+function APPLY.discard(self, entry)
+  local unit = self.steps[entry.step].units[entry.index]
+  unit.identity, unit.is_outdated = "", true
 end
 
 ---@param self kflua.RunHistory
@@ -114,7 +160,7 @@ function APPLY.attempt(self, entry)
   if unit.result or unit.identity ~= entry.identity then unit.first = #unit.entries + 1 end
   unit.identity, unit.number, unit.result = entry.identity, entry.number, not entry.retry and entry.result or nil
   unit.entries[#unit.entries + 1] = { number = entry.number, result = entry.result, retry = entry.retry }
-  units[entry.index or 0] = unit
+  unit.is_outdated, units[entry.index or 0] = nil, unit
 end
 
 ---@param self kflua.RunHistory

@@ -33,17 +33,20 @@ local DETACH_SECONDS = 5 -- to write what is pending and hand back the lease
 ---@field task kflua.core.Task
 ---@field lease kflua.Lease
 ---@field record kflua.Record
+---@field workspace kflua.RunWorkspace
 ---@field resumed boolean
 ---@field leftovers table<string, kflua.Leftover[]> From earlier drivers, by the label of their step, until it starts.
+---@field stopping table<string, string[]> The keys of attempts whose pods were terminating when it resumed, by the same.
 ---@field uploaded table<string, true>
 ---@field freed kflua.core.Signal Notified when one of its pods has ended.
 ---@field given table<string, any> Its parameters.
 ---@field private own_session? kflua.Session
 ---@field private own_origin? kflua.Origin
+---@field private is_new? boolean It is known to have no record from an earlier driver.
 ---@field private declared? boolean
 ---@field private caches table<string, kflua.Cache>
 ---@field private opening kflua.Semaphore
----@field private once table<string, true>
+---@field once table<string, true> The names that kf.once has been given.
 local Run = {}
 Run.__index = Run
 
@@ -92,16 +95,42 @@ function Run:identify()
 end
 
 ---@private
+---@param history kflua.RunHistory
+function Run:gather_leftovers(history)
+  local leftovers, stopping = require("kflua.run.objects").list(self:session(), self.id, history)
+  for _, leftover in ipairs(leftovers) do
+    local step = leftover.labels["kflua/step"] or ""
+    self.leftovers[step] = tables.append(self.leftovers[step] or {}, { leftover })
+  end
+  self.stopping = stopping
+end
+
+--- Opens the record and the workspace. If either is refused, the run is left as it was found.
+---@private
+---@param found? table The header.
+---@return kflua.Record
+function Run:open_record(found)
+  local record
+  local ok, err = tasks.try(function()
+    record = require("kflua.run.record").open(self, found)
+    self.workspace = require("kflua.run.workspace").open(self, record)
+  end)
+  if ok then return record end
+  if record then record:close() end
+  if found and (core.is_error(err, "Usage") or core.is_error(err, "Invalid")) then
+    local lease, data = self.lease, found.data
+    self.lease = nil
+    lease:release { state = data.state, message = data.message, finished = data.finished }
+  end
+  error(err, 0)
+end
+
+---@private
 ---@param found? table The header.
 function Run:begin(found)
   local lease = require("kflua.run.lease").new(self:backend(), self.id)
   if found then
     lease:take(found, self.log)
-    self.given = tables.merge(core.json.decode(lease.header.data.params or "{}"), self.given)
-    lease:update {
-      params = core.json.encode(self.given),
-      driver = not self:session().settings.driver_pod and core.null or nil,
-    }
   else
     lease:create(self.options.script, { params = core.json.encode(self.given) }, self:origin())
   end
@@ -110,17 +139,22 @@ function Run:begin(found)
     function(err) self:abort(err) end,
     function() self.task:cancel(core.error("Cancelled", "cancelled by `kflua cancel`", { interrupted = true })) end
   )
-  local record = require("kflua.run.record").open(self, not found)
+  local record = self:open_record(found)
+  if found then
+    self.given = tables.merge(core.json.decode(lease.header.data.params or "{}"), self.given)
+    lease:update {
+      format = require("kflua.run.header").FORMAT,
+      params = core.json.encode(self.given),
+      driver = not self:session().settings.driver_pod and core.null or nil,
+    }
+  end
   self.resumed = found ~= nil and #record.history.order > 0
   self.log:write(
     "info",
     ("%s run %s on %s"):format(self.resumed and "resuming" or "starting", self.id, self:backend().title),
     { run = self.id }
   )
-  for _, leftover in ipairs(found and require("kflua.run.objects").list(self:session(), self.id, record.history) or {}) do
-    local step = leftover.labels["kflua/step"] or ""
-    self.leftovers[step] = tables.append(self.leftovers[step] or {}, { leftover })
-  end
+  if found then self:gather_leftovers(record.history) end
   self.record = record
 end
 
@@ -128,10 +162,11 @@ end
 ---@param needed? boolean
 ---@return kflua.Run self
 function Run:open(needed)
-  if self.record or self.id and not needed then return self end
+  if self.record or self.is_new and not needed then return self end
   local _ <close> = self.opening:take(1)
   if self.record then return self end
   local found = not self.id and self:identify() or nil
+  if not found then self.is_new = true end
   if (found or needed) and not self:session().preview then
     -- Whoever asked first may be cancelled; the run must not be left half open.
     local ok, err = pcall(core.shield, DETACH_SECONDS, self.begin, self, found)
@@ -218,62 +253,13 @@ function Run:events(selector, namespace)
   return self.caches[name]
 end
 
---- Gives what `fn` gave when this was first asked, which is recorded before anybody acts on it.
----@param key string
----@param fn function
----@param ... any
----@return any ...
-function Run:remember(key, fn, ...)
-  local values = self:open(true).record.history.values
-  if not values[key] then
-    local results = table.pack(tasks.group(fn, ...))
-    local boxes = core.list() -- each result in a list of its own, which is empty for a nil
-    for i = 1, results.n do
-      boxes[i] = core.list { results[i] }
-    end
-    local ok, json = pcall(core.json.encode, boxes)
-    if not ok then core.misuse("the value cannot be recorded: " .. tostring(json)) end
-    self.record:add { type = "value", key = key, value = core.json.decode(json) }
-  end
-  self.record:flush()
-  local results = {}
-  for i, box in ipairs(values[key]) do
-    results[i] = core.copy(box[1])
-  end
-  return table.unpack(results, 1, #values[key])
-end
-
---- A choice that depends on timing. A run with no steps has no record, and needs none for this.
----@param identity table
----@param fn function
----@param ... any
----@return any
-function Run:decide(identity, fn, ...)
-  if self:session().preview then self:session().preview:stop("to know which is first") end
-  local key = "any/" .. tables.digest(identity)
-  local known = self:open().record and self.record.history.values[key]
-  if known then return known[1][1] end
-  local winner = tasks.group(fn, ...)
-  return #self.order == 0 and winner or self:remember(key, function() return winner end)
-end
-
----@param name string
----@param fn function
----@return any ...
-function Run:do_once(name, fn)
-  if self.once[name] and not context.get().retrying then
-    core.misuse(("kf.once: the name '%s' is used twice"):format(name))
-  end
-  self.once[name] = true
-  local preview = self:session().preview
-  if preview then preview:stop(("the side effect '%s'"):format(name)) end
-  return self:remember("once/" .. name, fn)
-end
-
 ---@return kflua.Error? failure Of the first step that failed with nobody asking.
 function Run:unheeded_failure()
   for _, step in ipairs(self.order) do
-    if not step.heeded and step.result and step.result.state == "Failed" then return step:failure() end
+    local is_unheeded = not step.heeded and step.result and step.result.state == "Failed"
+    if is_unheeded and not context.is_under(step.branch, function(branch) return branch.has_lost end) then
+      return step:failure()
+    end
   end
 end
 
@@ -333,7 +319,8 @@ end
 ---@return any ...
 function Run:execute(fn, ...)
   local function main(...)
-    context.update { run = self, history = {}, path = "", turns = 0, retrying = false }
+    local defaults = context.get().defaults
+    core.set_context { run = self, defaults = defaults, history = {}, path = "", turns = 0, branch = {} }
     local results = table.pack(fn(...))
     self:open() -- so that a flag which the script never came to need is still judged
     return table.unpack(results, 1, results.n)
@@ -361,6 +348,7 @@ function Run.new(options)
     order = {},
     handlers = {},
     leftovers = {},
+    stopping = {},
     uploaded = {},
     caches = {},
     once = {},

@@ -123,8 +123,9 @@ local function print_latest(backend, pods, options, sink)
     end
     table.sort(indexes)
     for _, index in ipairs(indexes) do
-      local is_gone = not live[index] or step.units[index] and step.units[index].number > live[index].attempt
-      if is_gone then print_recorded(step, index, options, sink) end
+      local unit = step.units[index] or { number = 0 }
+      local is_gone = not live[index] or live[index].attempt < unit.number + (unit.is_outdated and 1 or 0)
+      if is_gone and not unit.is_outdated then print_recorded(step, index, options, sink) end
       for _, pod in ipairs(is_gone and {} or live[index]) do
         if reading.of(pod).state ~= "Waiting" then print_pod(backend, pod, options, false, sink) end
       end

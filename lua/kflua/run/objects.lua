@@ -47,13 +47,18 @@ end
 ---@param run_id string
 ---@param history kflua.RunHistory
 ---@return kflua.Leftover[]
+---@return table<string, string[]> stopping The keys of the attempts that have a terminating pod, by their step's label.
 function objects.list(session, run_id, history)
-  local backend, found = session:backend(), {}
+  local backend, found, stopping = session:backend(), {}, {}
   for _, place in ipairs(places(backend, history)) do
     local request = tables.merge(place, { query = { labelSelector = ("kflua/run=%s,kflua/key"):format(run_id) } })
     for object in pages.each(backend, request) do
       local metadata, kind = object.metadata, session.scripts:kind_of(object)
       local state = kind and kind.state(object).state or "Running"
+      if metadata.deletionTimestamp and place.resource.kind == "Pod" then
+        local step = metadata.labels["kflua/step"] or ""
+        stopping[step] = tables.append(stopping[step] or {}, { metadata.labels["kflua/key"] })
+      end
       if not tables.dig(metadata, "ownerReferences", 1, "controller") and not metadata.deletionTimestamp then
         local running = state == "Running" or state == "Waiting"
         found[#found + 1] = tables.merge(
@@ -63,7 +68,7 @@ function objects.list(session, run_id, history)
       end
     end
   end
-  return found
+  return found, stopping
 end
 
 --- Creates an object that lasts as long as the run, or brings the run's earlier one up to date.

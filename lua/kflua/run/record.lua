@@ -10,6 +10,7 @@ local CONFIGMAPS = resources.known.configmaps
 local MAX_SEGMENT = 250 << 10 -- leaves room for the metadata within 256 KiB
 local FULL_SEGMENT = 48 << 10 -- the server writes a whole segment for each part, so they are kept small
 local LAZY_SECONDS = 0.2
+local PART = "%04d"
 
 ---@class kflua.Record
 ---@field history kflua.RunHistory
@@ -34,23 +35,26 @@ Record.__index = Record
 ---@return integer last The number of the last segment.
 function Record.read(backend, header)
   local history, last, run_id = History.new(), 0, header.metadata.labels["kflua/run"]
+  local function damaged(what)
+    local message = "the record of run %s is damaged: %s is missing, so it cannot be told what has run"
+    error(core.error("Invalid", message:format(run_id, what)))
+  end
   local query = { labelSelector = ("kflua/run=%s,kflua/record=segment"):format(run_id), limit = 50 }
   for segment in pages.each(backend, { resource = CONFIGMAPS, namespace = header.metadata.namespace, query = query }) do
     if tables.dig(segment.metadata, "ownerReferences", 1, "uid") == header.metadata.uid then -- not a deleted namesake's
       last = last + 1
-      if segment.metadata.name ~= Record.segment_name(header, last) then
-        error(
-          core.error(
-            "Invalid",
-            ("the run's record is damaged: %s is missing"):format(Record.segment_name(header, last))
-          )
-        )
-      end
-      for _, text in tables.sorted(segment.data) do
-        history:read(text, segment.metadata.name)
+      local name = Record.segment_name(header, last)
+      if segment.metadata.name ~= name then damaged(name) end
+      for part = 1, math.max(#core.keys(segment.data or {}), 1) do
+        history:read(tables.dig(segment.data, PART:format(part)) or damaged("a part of " .. name), name)
       end
     end
   end
+  -- Format 1 did not count its segments, but a run of it that has succeeded has one.
+  local data = header.data
+  local least = tonumber(data.segments) or 0
+  if data.format == "1" and data.state == "Succeeded" and not data.driver then least = 1 end
+  if last < least then damaged(Record.segment_name(header, last + 1)) end
   return history, last
 end
 
@@ -70,7 +74,7 @@ function Record:write_part(text)
     self.segment, self.size, self.parts = self.segment + 1, 0, 0
   end
   self.size, self.parts = self.size + #text + 8, self.parts + 1
-  local name, data = Record.segment_name(self.run.lease.header, self.segment), { [("%04d"):format(self.parts)] = text }
+  local name, data = Record.segment_name(self.run.lease.header, self.segment), { [PART:format(self.parts)] = text }
   local request = { resource = CONFIGMAPS, own = true, metadata_only = true, urgent = true }
   if is_new then
     local metadata = self.run:metadata(name, { ["kflua/record"] = "segment" })
@@ -79,6 +83,8 @@ function Record:write_part(text)
     request.verb, request.name, request.patch_type, request.body = "patch", name, "merge", { data = data }
   end
   self.run:request(request)
+  -- Else the loss of the last segment would go unnoticed.
+  if is_new then self.run.lease:update { segments = tostring(self.segment) } end
 end
 
 ---@package
@@ -107,14 +113,14 @@ end
 
 --- Each driver begins a segment of its own.
 ---@param run kflua.Run
----@param is_new boolean
+---@param found? table The header, as this driver found it.
 ---@return kflua.Record
-function Record.open(run, is_new)
+function Record.open(run, found)
   local self =
     setmetatable({ run = run, lines = {}, added = 0, written = 0, wanted = 0, size = FULL_SEGMENT, parts = 0 }, Record)
   self.to_writer, self.from_writer, self.history, self.segment = core.signal(), core.signal(), History.new(), 0
-  if not is_new then
-    self.history, self.segment = Record.read(run:backend(), run.lease.header)
+  if found then
+    self.history, self.segment = Record.read(run:backend(), found)
   end
   self.writer = core.spawn("daemon", function()
     self.failure = select(2, pcall(self.write_forever, self))

@@ -165,6 +165,19 @@ local function start_tidiers(step, width)
   return defer, finish
 end
 
+--- Voids the results of items that it no longer has, before others may overwrite their files.
+---@param step kflua.Step
+function Array:discard_others(step)
+  local record, position = step.run.record, nil
+  if step.plan.action == "start" then return end -- none of them has its identity
+  for index, unit in pairs(record.history.steps[step.name].units) do
+    if unit.identity ~= "" and unit.identity ~= self:identity(step, index) then
+      position = record:add { type = "discard", step = step.name, index = index }
+    end
+  end
+  if position then record:flush(position) end
+end
+
 ---@param step kflua.Step
 ---@return kflua.Result
 function Array:run(step)
@@ -176,6 +189,7 @@ function Array:run(step)
       todo[#todo + 1] = index
     end
   end
+  if todo[1] then self:discard_others(step) end
   step.progress, progress.adopted, progress.succeeded = progress, self.size - #todo, self.size - #todo
   if progress.adopted > 0 then
     step.run.log:write(
@@ -282,6 +296,7 @@ local function start(given)
     options = options,
     bundle = bundle,
     computation = options_of.computation(options, bundle),
+    traits = options_of.traits(options),
     scope = scope,
     size = size,
     sample = function(step) return size > 0 and attempts.new(step, self:unit(step, 0), 1, options).manifests or {} end,

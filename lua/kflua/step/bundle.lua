@@ -1,4 +1,5 @@
 --- A step's `files`, packed into ConfigMaps that are named by their content.
+local context = require "kflua.task.context"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
 local naming = require "kflua.run.naming"
@@ -15,6 +16,7 @@ local MAX_FILE, MAX_TOTAL, MAX_COUNT = 1 << 20, 8 << 20, 1000
 
 ---@class kflua.Bundle
 ---@field digest string
+---@field listing table<string, string> A digest of each file, by its path.
 ---@field private packs { digest: string, files: kflua.BundledFile[], size: integer }[]
 local Bundle = {}
 Bundle.__index = Bundle
@@ -50,7 +52,7 @@ end
 ---@param found table<string, kflua.BundledFile>
 ---@return kflua.Bundle
 function Bundle.of(found)
-  local packs, all = {}, {}
+  local packs, all, listing = {}, {}, core.object()
   for path, file in tables.sorted(found) do
     if #packs == 0 or packs[#packs].size + #file.content > MAX_FILE then
       packs[#packs + 1] = { files = {}, size = 0, digest = "" }
@@ -59,8 +61,27 @@ function Bundle.of(found)
     pack.files[#pack.files + 1], pack.size, pack.digest =
       file, pack.size + #file.content, core.sha256(pack.digest .. sum):sub(1, 16)
     all[#all + 1] = { path, sum, file.mode & tonumber("100", 8) ~= 0 }
+    listing[path] = sum:sub(1, 8) .. (all[#all][3] and "x" or "")
   end
-  return setmetatable({ packs = packs, digest = tables.digest(all) }, Bundle)
+  return setmetatable({ packs = packs, digest = tables.digest(all), listing = listing }, Bundle)
+end
+
+--- Puts its listing in a record, so that a resume can name the file that has changed.
+---@param record kflua.Record
+function Bundle:list_in(record)
+  local key = "files/" .. self.digest
+  if record.history.values[key] or #core.json.encode(self.listing) > record.MAX_ENTRY // 2 then return end
+  record:add { type = "value", key = key, value = self.listing }
+end
+
+--- All its files, end to end.
+---@return string
+function Bundle:text()
+  local contents = {}
+  for _, pack in ipairs(self.packs) do
+    tables.append(contents, tables.map(pack.files, function(file) return file.content end))
+  end
+  return table.concat(contents)
 end
 
 --- Reads files and folders.
@@ -85,7 +106,9 @@ end
 function Bundle.for_step(run, paths)
   if not paths or #paths == 0 then return nil end
   if run:session().settings.sandbox then core.misuse("the sandbox has no `files`") end
-  return Bundle.of(Bundle.read(run.options.folder, paths))
+  local function read() return Bundle.read(run.options.folder, paths) end
+  local trial = context.get().trial
+  return Bundle.of(trial and trial.files:get(table.concat(paths, "\0"), read) or read())
 end
 
 ---@param run_id string

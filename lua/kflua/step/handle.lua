@@ -1,11 +1,12 @@
 --- What a script holds of a step.
+local check = require "kflua.base.check"
 local context = require "kflua.task.context"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 
 ---@class kflua.Handle
 ---@field name string
----@field package identity string
+---@field identity string By which format 1 knew it in a race.
 local Handle = { __name = "kflua.Step" }
 Handle.__index = Handle
 
@@ -31,8 +32,12 @@ function Handle:settle()
   local step = step_of(self)
   local unknown = preview_of(step)
   if unknown then return unknown end
+  -- Also if the wait is cut short: that the step had not ended in time is news of it too.
+  local _ <close> = tables.closer(function()
+    step.heeded = step.heeded or step.result ~= nil
+    context.observe(step.stamp)
+  end)
   local result = step:join()
-  step.heeded = true
   context.saw(step.name, step.execution, step.history)
   return result
 end
@@ -40,7 +45,8 @@ end
 --- Waits for the step to end, and gives its result if it succeeded. Else it raises an error that has the `result`.
 ---@return kflua.Result
 function Handle:wait()
-  local result, step = Handle.settle(self), step_of(self)
+  local step = step_of(self)
+  local result = Handle.settle(self)
   if not step.run:session().preview and result.state ~= "Succeeded" then error(step:failure(), 0) end
   return result
 end
@@ -50,6 +56,7 @@ function Handle:status()
   local step = step_of(self)
   local status = step.task and step.task:done() and step:join() or preview_of(step) or step.status
   step.heeded = step.heeded or status.state == "Failed"
+  if step.result then context.observe(step.stamp) end
   return { state = status.state, reason = status.reason, message = status.message }
 end
 
@@ -59,7 +66,7 @@ function Handle:logs()
   local step = step_of(self)
   if preview_of(step) then return preview_of(step).logs end
   local pieces = {}
-  if step.run.record then
+  if step.is_swept or step.result and step.stamp then -- until then there may be pods of what it was before
     require("kflua.run.logs").read(
       step.run:session(),
       step.run.id,
@@ -67,6 +74,7 @@ function Handle:logs()
       function(line, label) pieces[#pieces + 1] = (label and label .. " | " or "") .. line .. "\n" end
     )
   end
+  context.observe(step.stamp)
   return table.concat(pieces)
 end
 
@@ -76,11 +84,15 @@ function Handle:cancel()
   if step.task then step.task:cancel(core.error("Cancelled", "it was cancelled")) end
 end
 
+for _, method in ipairs { "settle", "wait", "status", "logs", "cancel" } do
+  Handle[method] = check.no_extras("step:" .. method, Handle[method])
+end
+
 ---@param step kflua.Step
 ---@return kflua.Handle
 local function new(step)
   local handle = setmetatable({ name = step.name, identity = tables.digest { step.name, step.identity } }, Handle)
-  STEPS[handle] = step
+  STEPS[handle], context.branch_of[handle] = step, step.branch
   return handle
 end
 

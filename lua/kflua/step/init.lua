@@ -3,9 +3,11 @@ local Semaphore = require "kflua.task.semaphore"
 local context = require "kflua.task.context"
 local core = require "kflua.core"
 local events = require "kflua.run.events"
+local fingerprint = require "kflua.step.fingerprint"
 local format = require "kflua.base.format"
 local handle = require "kflua.step.handle"
 local naming = require "kflua.run.naming"
+local plans = require "kflua.step.plan"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
@@ -16,7 +18,8 @@ local FATAL = tables.set "Unavailable Unauthorized TLS Storage LeaseLost"
 ---@class kflua.StepSpec
 ---@field kind string
 ---@field options table
----@field computation any Whatever its fingerprint covers.
+---@field computation table What its fingerprint covers. Its form is fixed, so that records of format 1 still match.
+---@field traits? table Whatever else the fingerprint covers.
 ---@field scope? any What it must also have had, to be adopted whole: an array's items, a search's size.
 ---@field bundle? kflua.Bundle
 ---@field size? integer
@@ -25,6 +28,7 @@ local FATAL = tables.set "Unavailable Unauthorized TLS Storage LeaseLost"
 ---@field sample? fun(step: kflua.Step): table[] The manifests that it would begin with.
 ---@field sweep? fun(step: kflua.Step) Deals with what earlier drivers left.
 ---@field run fun(step: kflua.Step): kflua.Result
+---@field rechecks? boolean It is run even when adopted, and calls `step:begin` if it finds a change.
 ---@field complete? fun(step: kflua.Step, result: kflua.Result) Adds to a result what is recorded apart from it.
 
 ---@class kflua.Progress
@@ -45,7 +49,10 @@ local FATAL = tables.set "Unavailable Unauthorized TLS Storage LeaseLost"
 ---@field bundle? kflua.Bundle
 ---@field history kflua.History
 ---@field identity string
----@field execution integer
+---@field plan kflua.Plan
+---@field branch kflua.Branch
+---@field execution integer 0 until it has begun or been adopted.
+---@field stamp? kflua.Stamp Of that execution.
 ---@field parent? string The search that it is a trial of.
 ---@field task kflua.core.Task
 ---@field status kflua.Status
@@ -53,6 +60,7 @@ local FATAL = tables.set "Unavailable Unauthorized TLS Storage LeaseLost"
 ---@field began number
 ---@field result? kflua.Result
 ---@field adopted? boolean
+---@field is_swept? boolean What earlier drivers left of it has been dealt with.
 ---@field heeded? boolean Somebody has asked how it ended.
 ---@field last_attempt? kflua.Result
 ---@field problems { index?: integer, message: string }[] With tidying up.
@@ -64,7 +72,8 @@ local FATAL = tables.set "Unavailable Unauthorized TLS Storage LeaseLost"
 ---@field on_metric? fun(name: string, value: number)
 ---@field on_attempt? fun()
 ---@field private spec kflua.StepSpec
----@field private fingerprint string
+---@field private facts kflua.PlanFacts
+---@field private has_begun? boolean This driver has recorded its start.
 ---@field private started? boolean
 ---@field private error? any What ended it, if that was not an attempt.
 local Step = {}
@@ -75,6 +84,7 @@ Step.__index = Step
 function Step:emit(name, fields) events.emit(self.run, tables.merge(fields, { event = name, step = self.name })) end
 
 function Step:show()
+  if self.adopted and self.parent then return end -- its search speaks for it
   if self.run.options.display then self.run.options.display:changed(self) end
 end
 
@@ -114,57 +124,61 @@ function Step:is_fatal(err)
   return core.is_error(cause) and cause.detached == true
 end
 
+--- Makes the execution that the record has of this step the one that the script hears of.
 ---@private
----@param old kflua.StepRecord
----@return string
-function Step:why_again(old)
-  if old.fingerprint ~= self.fingerprint then
-    return "runs again, because its image, command, env or files have changed"
-  end
-  if old.identity ~= self.identity then
-    for name, execution in tables.sorted(self.history) do
-      if old.after[name] and old.after[name] ~= execution then return ("runs again, because %s has"):format(name) end
-    end
-    return "runs again, because the steps before it have changed"
-  end
-  if not old.result then return "adopted, and carries on" end
-  if old.result.state == "Succeeded" then return "carries on, because it has more to do" end
-  return old.result.state == "Failed" and "runs again, because it had failed" or "runs again, because it was cancelled"
+function Step:take_execution()
+  local recorded = self.run.record.history.steps[self.name]
+  self.execution, self.stamp = recorded.execution, { step = self.name, serial = recorded.serial }
 end
 
---- Takes the recorded result if it still holds, or else records a start.
+--- Records how the step is defined, for the next resume to compare.
 ---@private
----@return kflua.Result? adopted
-function Step:begin()
-  local record, scope = self.run:open(true).record, tables.digest(self.spec.scope or false)
-  local old = record.history.steps[self.name]
-  local is_same = old and old.identity == self.identity
-  if is_same and old.result and old.result.state == "Succeeded" and old.scope == scope then
-    self.execution, self.adopted = old.execution, true
-    return old.result
+---@param entry table
+---@return integer position
+function Step:describe(entry)
+  local record, facts = self.run.record, self.facts
+  if self.bundle then self.bundle:list_in(record) end
+  entry.step, entry.dependencies = self.name, facts.dependencies
+  entry.fingerprint, entry.parts = facts.fingerprint.digest, facts.fingerprint.parts
+  return record:add(entry)
+end
+
+---@private
+function Step:adopt()
+  local old = self.plan.old --[[@as kflua.StepRecord]]
+  if not old.parts or old.is_retired then self:describe { type = "adopt" } end
+  self.adopted = true
+  self:take_execution()
+end
+
+--- Records a start. What it supersedes is void from then on, so that is written before anything is created.
+---@param plan kflua.Plan
+function Step:begin(plan)
+  local record, old = self.run:open(true).record, plan.old
+  context.admit(self.branch, plan)
+  if plan.reason and not self.parent then
+    self.run.log:write("info", ("%s: %s"):format(self.name, plan.reason), { step = self.name })
   end
-  if old and not self.parent then
-    self.run.log:write("info", ("%s: %s"):format(self.name, self:why_again(old)), { step = self.name })
-  end
-  self.execution = not old and 1 or is_same and not old.result and old.execution or old.execution + 1
   local after = {}
   for i, name in ipairs(core.keys(self.history)) do
     after[name] = i <= MAX_RECORDED_DEPENDENCIES and self.history[name] or nil
   end
-  record:add {
+  local position = self:describe {
     type = "step",
-    step = self.name,
     kind = self.kind,
     identity = self.identity,
-    fingerprint = self.fingerprint,
     after = after,
-    execution = self.execution,
+    execution = plan.execution,
     parent = self.parent,
     size = self.spec.size,
     creates = self.spec.creates,
     details = self.spec.details,
-    time = old and old.execution == self.execution and old.time or core.time.now(),
+    time = old and plan.action == "continue" and old.time or core.time.now(),
   }
+  self.plan, self.adopted, self.has_begun = plan, nil, true
+  self:take_execution()
+  if old and plan.action ~= "continue" then record:flush(position) end
+  self:show()
 end
 
 --- Gives the script its own copy, with nothing missing that it may expect.
@@ -174,6 +188,16 @@ function Step.present(recorded)
   local result = core.copy(recorded)
   result.metrics, result.log_tail, result.attempts = result.metrics or {}, result.log_tail or "", result.attempts or 0
   if result.outputs == nil then result.outputs = {} end
+  return result
+end
+
+---@private
+---@param recorded kflua.Result
+---@return kflua.Result
+function Step:take_result(recorded)
+  local result = Step.present(recorded)
+  if self.spec.complete and self.stamp then self.spec.complete(self, result) end
+  self.result, self.status = result, result
   return result
 end
 
@@ -190,19 +214,15 @@ function Step:finish(result)
     )
     result = tables.merge(result, { cleanup_errors = summary })
   end
-  if not self.adopted then
-    self.run.record:flush(self.run.record:add {
-      type = "result",
-      step = self.name,
-      result = result,
-      scope = tables.digest(self.spec.scope or false),
-    })
+  if self.has_begun then
+    self.run.workspace:review()
+    local entry = { type = "result", step = self.name, result = result, scope = self.facts.scope }
+    self.run.record:flush(self.run.record:add(entry))
   end
-  result = Step.present(result)
-  if self.spec.complete then self.spec.complete(self, result) end
-  self.result, self.status = result, result
+  result = self:take_result(result)
   self:show()
   if self.adopted or result.state == "Cancelled" then return end
+  context.observe(self.stamp) -- for the steps that a handler starts
   if not self.started and result.started_at then self:emit("step.started", {}) end
   self:emit(
     result.state == "Failed" and "step.failed" or "step.succeeded",
@@ -211,34 +231,53 @@ function Step:finish(result)
 end
 
 ---@private
+---@return kflua.Result
+function Step:execute()
+  local spec = self.spec
+  if self.plan.action == "adopt" then
+    self:adopt()
+  else
+    self:begin(self.plan)
+  end
+  if spec.sweep then spec.sweep(self) end
+  self.is_swept = true
+  if self.adopted and not spec.rechecks then return self.plan.old.result end
+  if not self.adopted then self.run.workspace:prepare() end
+  if self.bundle then self.bundle:upload(self.run) end
+  return spec.run(self)
+end
+
+--- The result of a step that an error or a cancellation has ended.
+---@private
+---@param err any
+---@return kflua.Result
+function Step:result_of_error(err)
+  if self.last_attempt and self.last_attempt.state == "Succeeded" then return self.last_attempt end
+  if self.adopted and not self.spec.rechecks and core.cancelled() then return self.plan.old.result end
+  if not self.has_begun then -- the record keeps what it had, and nothing that follows from this can be adopted
+    self.adopted, self.execution, self.stamp = nil, 0, { step = self.name, serial = math.maxinteger }
+  end
+  local result = tables.merge(self.last_attempt, { message = format.clip(tostring(err), 4000) })
+  result.state, result.reason, result.finished_at = "Cancelled", nil, core.time.now()
+  if not core.cancelled() then
+    self.error, result.state = err, "Failed"
+    result.reason = core.is_error(err) and err.status and "ConfigError" or "Error"
+  end
+  return result
+end
+
+---@private
 function Step:perform()
-  local ok, result = pcall(function()
-    local adopted = self:begin()
-    if not adopted then self:show() end
-    if self.spec.sweep then self.spec.sweep(self) end
-    if adopted then return adopted end
-    local workspace = self.run:backend():workspace(self.run.id, self.run:session().settings.workspace)
-    if workspace and not workspace.claim then core.fs.make_folder(workspace.path) end
-    if self.bundle then self.bundle:upload(self.run) end
-    return self.spec.run(self)
-  end)
+  context.update { branch = self.branch }
+  local ok, result = pcall(self.execute, self)
   if not ok then
-    local err = result
-    if self:is_fatal(err) or not self.execution then return self.run.record or self.run:abort(err) end
-    local is_cancelled = core.cancelled() ~= nil
-    local ending = {
-      state = is_cancelled and "Cancelled" or "Failed",
-      message = format.clip(tostring(err), 4000),
-      finished_at = core.time.now(),
-    }
-    result, self.error = tables.merge(self.last_attempt, ending), not is_cancelled and err or nil
-    result.reason = not is_cancelled and (core.is_error(err) and err.status and "ConfigError" or "Error") or nil
-    if self.last_attempt and self.last_attempt.state == "Succeeded" then
-      result, self.error = self.last_attempt, nil
-    end
-    self.adopted = nil
+    if self:is_fatal(result) then return end
+    if not self.run.record then return self.run:abort(result) end
+    if not self.stamp and core.cancelled() then return end
+    result = self:result_of_error(result)
   end
   local finished, err = pcall(core.shield, tasks.GRACE, self.finish, self, result)
+  if core.cancelled() then self.heeded = true end -- a failure at the moment of a cancel is of interest to nobody
   if not finished and not self:is_fatal(err) then error(err, 0) end
 end
 
@@ -246,12 +285,15 @@ end
 ---@return kflua.Result
 function Step:join()
   self.task:join()
-  if not self.result then -- it was cancelled before it began, or the run is detaching
-    local ok, err = self.task:outcome()
-    if core.cancelled() or not ok and not core.is_error(err, "Cancelled") then error(core.cancelled() or err, 0) end
-    self.result, self.execution =
-      Step.present { state = "Cancelled", message = "it was cancelled" }, self.execution or 0
+  if self.result then return self.result end
+  local ok, err = self.task:outcome() -- it was cancelled before it began, or the run is detaching
+  if core.cancelled() or not ok and not core.is_error(err, "Cancelled") then error(core.cancelled() or err, 0) end
+  if self.plan.action == "retry" and not self.has_begun then -- as the loser of a recorded race, it stays as it was
+    self.heeded = true
+    self:take_execution()
+    return self:take_result(self.plan.old.result)
   end
+  self.result = Step.present { state = "Cancelled", message = "it was cancelled" }
   return self.result
 end
 
@@ -278,12 +320,15 @@ end
 
 --- Whatever can be refused is refused here, before the step has created anything.
 ---@private
+---@return table? mutations What policies change in what it runs.
 function Step:vet()
   local session, manifests = self.run:session(), self.spec.sample and self.spec.sample(self) or {}
   local policy, preview, violations = #session:policies() > 0 and require "kflua.policy", session.preview, {}
+  local mutations = {}
   for i, manifest in ipairs(manifests) do
     local report = policy and policy.run(session:policies(), manifest)
     if report then
+      mutations[#mutations + 1] = fingerprint.of_mutation(manifest, report.object)
       manifests[i] = report.object
       tables.append(violations, report.violations)
       if preview then tables.append(preview.warnings, report.warnings) end
@@ -301,7 +346,7 @@ function Step:vet()
       preview:add(require("kflua.kube.shape")(manifest))
     end
     if self.bundle then self.run.uploaded[self.bundle.digest] = true end
-    return
+    return nil
   end
   for _, manifest in ipairs(manifests) do
     for _, use in ipairs(manifest.kind ~= "TrainJob" and require("kflua.kube.pods").find(manifest) or {}) do
@@ -309,6 +354,37 @@ function Step:vet()
       if problem then core.misuse(("step '%s': %s"):format(self.name, problem)) end
     end
   end
+  return tables.unless_empty(mutations)
+end
+
+--- What a resume goes by.
+---@private
+---@param traits table
+---@param is_retried boolean Within kf.retry, which has heard of the earlier try's failure and yet keeps its successes.
+---@return kflua.PlanFacts
+function Step:gather_facts(traits, is_retried)
+  local run, spec, current, keeps_failure = self.run, self.spec, context.get(), false
+  for _, gate in ipairs(context.gates(current.branch)) do
+    keeps_failure = keeps_failure or gate.keeps_failures or false
+  end
+  local function mentions_workspace()
+    local text = core.json.encode(spec.computation) .. (self.bundle and self.bundle:text() or "")
+    return text:lower():find("workspace", 1, true) ~= nil
+  end
+  return {
+    kind = spec.kind,
+    fingerprint = fingerprint.new(spec.kind, spec.computation, traits),
+    history = current.history,
+    dependencies = context.digest(current.history),
+    latest = not is_retried and current.latest or nil,
+    scope = tables.digest(spec.scope or false),
+    keeps_failure = keeps_failure,
+    lacks_workspace = function(old) return run.workspace:was_lost_to(old, mentions_workspace) end,
+    files_of = function(digest)
+      if self.bundle and digest == self.bundle.digest then return self.bundle.listing end
+      return run.record.history.values["files/" .. digest]
+    end,
+  }
 end
 
 ---@param run kflua.Run
@@ -317,9 +393,7 @@ end
 function Step.start(run, spec)
   local name, current = spec.options.name, context.get()
   if run:session().preview and core.cancelled() then error(core.cancelled(), 0) end
-  local fingerprint = tables.digest { spec.kind, spec.computation }
-  if current.on_start then current.on_start(fingerprint) end
-  local namesake = run:open().steps[name]
+  local namesake, trial = run:open().steps[name], current.trial or {}
   if namesake and not (current.retrying and namesake.task and namesake.task:done()) then
     core.misuse(("there is already a step named '%s' in this run"):format(name))
   end
@@ -332,17 +406,25 @@ function Step.start(run, spec)
     options = spec.options,
     bundle = spec.bundle,
     history = current.history,
-    parent = current.parent,
-    fingerprint = fingerprint,
+    branch = { parent = current.branch, is_step = true },
+    execution = 0,
+    parent = trial.search,
+    objective = trial.objective,
+    find_metrics = trial.find_metrics,
     status = { state = "Waiting", reason = "Starting" },
     began = core.now(),
     problems = {},
     quota_turn = Semaphore.new(1),
   }, Step)
-  self.identity = tables.digest { self.fingerprint, current.history }
+  local traits = tables.merge(spec.traits, { reading = trial.reading })
+  self.facts = self:gather_facts(traits, namesake ~= nil)
+  self.identity = plans.first_identity(self.facts)
   self.options_digest =
     tables.digest { spec.options.memory or false, spec.options.cpu or false, spec.options.timeout or false }
-  self:vet()
+  traits.policies = self:vet()
+  if traits.policies then self.facts = self:gather_facts(traits, namesake ~= nil) end
+  self.plan = plans.make(run.record and run.record.history.steps[name], self.facts)
+  self.identity = self.plan.identity
   if not run:session().preview then self.task = core.spawn("step", self.perform, self) end
   if namesake then namesake.heeded = true end
   run.steps[name], run.order[#run.order + 1] = self, self

@@ -23,8 +23,13 @@ return function(given)
   local options = options_of.resolve("kf.job", given, options_of.SHARED, run)
   if not (options.command or options.image or options.pod) then core.misuse("kf.job needs a command") end
   local bundle = Bundle.for_step(run, options.files)
-  local spec =
-    { kind = "job", options = options, bundle = bundle, computation = options_of.computation(options, bundle) }
+  local spec = {
+    kind = "job",
+    options = options,
+    bundle = bundle,
+    computation = options_of.computation(options, bundle),
+    traits = options_of.traits(options),
+  }
   return Step.start_single(
     run,
     spec,

@@ -200,4 +200,27 @@ function options.computation(checked, bundle)
   }
 end
 
+--- The parts of a pod template that bear on a result, beyond those that `computation` has.
+---@param template? table
+---@return table?
+local function template_traits(template)
+  local traits = {}
+  for _, container in ipairs(tables.dig(template, "spec", "containers") or {}) do
+    local program = { workingDir = container.workingDir, volumeMounts = container.volumeMounts }
+    for _, field in ipairs { "image", "command", "args", "env", "envFrom" } do
+      if container.name ~= "main" then program[field] = container[field] end
+    end
+    traits["container " .. tostring(container.name)] = tables.unless_empty(program)
+  end
+  for _, volume in ipairs(tables.dig(template, "spec", "volumes") or {}) do
+    if not volume.emptyDir then traits["volume " .. tostring(volume.name)] = volume end
+  end
+  return tables.unless_empty(traits)
+end
+
+--- What else a step's result depends on.
+---@param checked table
+---@return table
+function options.traits(checked) return { template = template_traits(checked.pod), metrics = checked.metrics } end
+
 return options

@@ -2,6 +2,7 @@
 local Run = require "kflua.run"
 local Step = require "kflua.step"
 local check = require "kflua.base.check"
+local context = require "kflua.task.context"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
 local options_of = require "kflua.step.options"
@@ -91,6 +92,15 @@ function submit.start(run, job, options, more)
   return Step.start_single(run, spec, submitted.workload(run, options.name, job, manifest, way_out, more.kind))
 end
 
+---@param path string
+---@return table[]
+local function read_manifests(path)
+  local trial = context.get().trial
+  if not trial then return files.manifests(path) end
+  local function read() return { [path] = { content = core.json.encode(files.manifests(path), { sorted = true }) } } end
+  return core.json.decode(trial.files:get("manifests " .. path, read)[path].content)
+end
+
 ---@param source table|string A manifest, a list of a job and the objects that go with it, or a file of those.
 ---@param given? table
 ---@return kflua.Handle
@@ -100,7 +110,7 @@ function submit.step(source, given)
   source = check.argument("kf.submit", source, check.either(check.data, check.text))
   if type(source) == "string" then
     if run:session().settings.sandbox then core.misuse("the sandbox reads no files") end
-    source = files.manifests(files.resolve(run.options.folder, source))
+    source = read_manifests(files.resolve(run.options.folder, source))
   end
   local job, companions = submitted.sort(run:session(), source[1] and source or { source })
   options.name = options.name or job.metadata.generateName or job.metadata.name

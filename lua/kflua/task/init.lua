@@ -3,6 +3,7 @@ local check = require "kflua.base.check"
 local context = require "kflua.task.context"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
+local tables = require "kflua.base.tables"
 
 local tasks = {}
 
@@ -74,6 +75,8 @@ Task.__index = Task
 ---@return boolean ok
 ---@return any ...
 function Task:settle()
+  local branch = context.branch_of[self]
+  local _ <close> = tables.closer(function() context.observe(branch.latest) end)
   self.task:join()
   context.join { (self.task:context() or context.get()).history }
   return self.task:outcome()
@@ -85,17 +88,24 @@ function Task:wait() return tasks.unwrap(self:settle()) end
 
 function Task:cancel() self.task:cancel() end
 
+for _, method in ipairs { "settle", "wait", "cancel" } do
+  Task[method] = check.no_extras("task:" .. method, Task[method])
+end
+
 ---@param changes table To its context.
 ---@param fn function
 ---@param ... any
 ---@return kflua.Task
 local function start(changes, fn, ...)
+  local branch = context.new_branch()
   changes.turns = 0
   local task = core.spawn("child", function(...)
-    context.update(changes)
+    local _ <close> = context.enter(branch, changes)
     return fn(...)
   end, ...)
-  return setmetatable({ task = task }, Task)
+  local self = setmetatable({ task = task }, Task)
+  context.branch_of[self] = branch
+  return self
 end
 
 ---@param fn function
@@ -114,10 +124,11 @@ local waitables = check.list(
   )
 )
 
+--- Starts the functions in a list of things to wait for.
 ---@param call string
 ---@param list any
 ---@return any[]
-local function started(call, list)
+function tasks.start_all(call, list)
   list = check.argument(call, list, waitables)
   for i, entry in ipairs(list) do
     if type(entry) == "function" then list[i] = tasks.spawn(entry) end
@@ -128,7 +139,7 @@ end
 --- Cancels what is not `spared` and waits for it, without coming to depend on it.
 ---@param list any[]
 ---@param spared? integer
-local function stop(list, spared)
+function tasks.stop(list, spared)
   for i, entry in ipairs(list) do
     if i ~= spared then entry:cancel() end
   end
@@ -140,48 +151,18 @@ end
 ---@param list (kflua.Task|kflua.Handle|function)[]
 ---@return any[] results The first result of each, in the list's order.
 function tasks.all(list)
-  list = started("kf.all", list)
-  local results, histories = core.list(), {}
+  list = tasks.start_all("kf.all", list)
+  local results, histories, branch = core.list(), {}, context.new_branch()
   local ok, err = tasks.try(tasks.each, #list, #list, function(i)
+    local _ <close> = context.enter(branch, {})
     local settled, result = pcall(list[i].wait, list[i])
     histories[#histories + 1] = context.get().history
     results[i] = tasks.unwrap(settled, result)
   end)
-  if not ok then stop(list) end
+  if not ok then tasks.stop(list) end
   context.join(histories)
+  context.observe(branch.latest)
   return tasks.unwrap(ok, ok and results or err)
-end
-
----@param list any[]
----@return integer winner
-local function race(list)
-  local winner, first_error, group
-  group = core.spawn("child", tasks.each, #list, #list, function(i)
-    local ok, err = tasks.try(list[i].wait, list[i])
-    winner, first_error = winner or ok and i or nil, first_error or not ok and err or nil
-    if ok then group:cancel() end
-  end)
-  group:join()
-  if not winner then tasks.unwrap(group:outcome()) end
-  if not winner then error(first_error, 0) end
-  return winner
-end
-
---- A resumed run gets the same winner.
----@param list (kflua.Task|kflua.Handle|function)[]
----@return any result That of the first to succeed.
----@return integer position
-function tasks.any(list)
-  list = started("kf.any", list)
-  if #list == 0 then core.misuse("kf.any needs at least one task or step") end
-  local run = context.get().run
-  local identity = { context.next_path(), context.get().history } ---@type any[]
-  for i, entry in ipairs(list) do
-    identity[i + 2] = getmetatable(entry) ~= Task and entry.identity or false
-  end
-  local winner = run and run:decide(identity, race, list) or race(list)
-  stop(list, winner)
-  return list[winner]:wait(), winner
 end
 
 local map_options = { parallelism = check.integer(1) }
@@ -199,10 +180,11 @@ function tasks.map(items, options, fn)
   check.argument("kf.map: the function", fn, check.callable)
   local run, path = context.get().run, context.next_path()
   local width = check.options("kf.map", options, map_options).parallelism or run and run:default_parallelism() or #items
-  local results, histories = core.list(), {}
+  local results, histories, branch = core.list(), {}, context.new_branch()
+  local _ <close> = tables.closer(function() context.observe(branch.latest) end)
   ---@cast fn function
   local function run_item(i)
-    context.update { path = path .. "/" .. i, turns = 0 }
+    local _ <close> = context.enter(branch, { path = path .. "/" .. i, turns = 0 })
     return fn(items[i], i)
   end
   tasks.each(#items, width, function(i)
@@ -212,6 +194,14 @@ function tasks.map(items, options, fn)
   end)
   context.join(histories)
   return results
+end
+
+--- How long a branch of a race waits is part of what it does.
+---@param seconds number
+local function note_sleep(seconds)
+  for _, gate in ipairs(context.gates(context.get().branch)) do
+    if gate.sleeps then gate.sleeps(seconds) end
+  end
 end
 
 ---@param duration kflua.Duration
@@ -246,12 +236,17 @@ function tasks.retry(options, fn)
       or core.is_error(err, "Usage")
       or core.is_error(err, "Denied")
     if is_final or options.when and not options.when(err) then return child:wait() end
+    context.observe(context.branch_of[child].latest)
     core.sleep(options.delay --[[@as number?]] or 1)
   end
 end
 
 ---@param duration kflua.Duration
-function tasks.sleep(duration) core.sleep(check.argument("kf.sleep", duration, check.duration)) end
+function tasks.sleep(duration)
+  local seconds = check.argument("kf.sleep", duration, check.duration)
+  note_sleep(seconds)
+  core.sleep(seconds)
+end
 
 ---@class kflua.Outcome
 ---@field ok boolean
@@ -267,6 +262,10 @@ function tasks.defer(fn)
     if ok and run then
       err = run:unheeded_failure()
       ok = not err
+    end
+    context.observe(tables.dig(context.get().branch, "latest"))
+    for _, step in ipairs(run and run.order or {}) do
+      if step.status.state ~= "Cancelled" then context.observe(step.stamp) end
     end
     context.update { path = path, turns = 0 }
     fn { ok = ok, error = err, state = ok and "Succeeded" or core.is_error(err, "Cancelled") and "Cancelled" or "Failed" }

@@ -149,6 +149,17 @@ local function tensorboard(step, role)
   }
 end
 
+--- What decides how many processes PyTorch starts on a node. They change what is trained, as workers do.
+---@param group kflua.Group
+---@param options table
+---@return table?
+local function processes_of(group, options)
+  if group.kind ~= "PyTorchJob" then return nil end
+  local processes = group.processes or "auto"
+  if tonumber(processes) then return { processes } end
+  return { processes, processes == "cpu" and options.cpu or options.gpus or 0 }
+end
+
 ---@param run kflua.Run
 ---@param kind string
 ---@param options table
@@ -156,12 +167,14 @@ end
 ---@return kflua.Handle
 local function start(run, kind, options, group)
   local bundle, computation = Bundle.for_step(run, options.files), { via = options.via }
+  local traits = { counts = {}, processes = processes_of(group, options) }
   for _, role in ipairs(group.roles) do
     local merged = options_of.merge(options, role --[[@as table]].own)
     if not (merged.command or merged.image or merged.pod) then core.misuse(("kf.%s needs a command"):format(kind)) end
     computation[role.name] = options_of.computation(merged, bundle)
+    traits[role.name], traits.counts[role.name] = options_of.traits(merged), role.count
   end
-  local spec = { kind = kind, options = options, bundle = bundle, computation = computation }
+  local spec = { kind = kind, options = options, bundle = bundle, computation = computation, traits = traits }
   spec.companions = options.tensorboard and function(step) return tensorboard(step, group.roles[1]) end or nil
   if options.via ~= "operator" then
     return Step.start_single(run, spec, require("kflua.training.group").workload(group, options.name))

@@ -12,6 +12,7 @@ local decide = { MAX_CURVE = 300 }
 ---@field state "Running"|"Succeeded"|"Failed"|"EarlyStopped"|"Cancelled"
 ---@field value? number Always finite.
 ---@field curve? number[] Its first reports of the objective, if there is early stopping.
+---@field diverged? boolean Its last report was NaN or infinite.
 ---@field reason? string
 ---@field message? string
 ---@field metrics? table<string, number>

@@ -175,6 +175,14 @@ function search.new(given)
   return setmetatable(self, Search)
 end
 
+--- An algorithm as data, for a fingerprint. Nothing can be told of a user's own.
+---@param algorithm? table
+---@return table
+function search.describe(algorithm)
+  if algorithm and algorithm.ask then return { name = "own" } end
+  return algorithm or { name = DEFAULT_ALGORITHM }
+end
+
 --- Tells a sampler how a trial has ended. One of the user's own hears only of values.
 ---@param sampler kflua.Search
 ---@param trial kflua.Trial
@@ -182,16 +190,23 @@ function search.report(sampler, trial)
   if trial.value or getmetatable(sampler) == Search then sampler:tell(core.copy(trial.params), trial.value) end
 end
 
+--- Brings a sampler to where it was after it had suggested a recorded trial.
+---@param sampler kflua.Search
+---@param trial kflua.Trial
+function search.replay_ask(sampler, trial)
+  if getmetatable(sampler) == Search then
+    sampler:begin(trial.params)
+  else
+    sampler:ask()
+  end
+end
+
 --- Brings a new sampler to where it was after these trials.
 ---@param sampler kflua.Search
 ---@param trials kflua.Trial[]
 function search.replay(sampler, trials)
   for _, trial in ipairs(trials) do
-    if getmetatable(sampler) == Search then
-      sampler:begin(trial.params)
-    else
-      sampler:ask()
-    end
+    search.replay_ask(sampler, trial)
     if trial.state ~= "Running" then search.report(sampler, trial) end
   end
 end

@@ -33,6 +33,7 @@ function words.top(experiment, trials)
   for i = 1, math.min(#ranked, TOP_TRIALS) do
     local params = tables.map(names, function(name) return words.value(ranked[i].params[name]) end)
     rows[i + 1] = { ranked[i].name, ranked[i].value, table.unpack(params) }
+    if ranked[i].diverged then rows[i + 1][1] = ranked[i].name .. " (diverged)" end
   end
   return format.indent(format.table(rows), "  ")
 end

@@ -1,0 +1,80 @@
+--- A search's trials in a run's record.
+local core = require "kflua.core"
+local tables = require "kflua.base.tables"
+
+local record = {}
+
+---@param name string
+---@param number integer
+---@return string
+local function key_of(name, number) return ("trial/%s/%d"):format(name, number) end
+
+--- All the trials that the search has as it is now defined, though it may have been asked for fewer since.
+---@param history kflua.RunHistory
+---@param name string
+---@param most? integer
+---@return kflua.Trial[]
+function record.all(history, name, most)
+  local trials, identity = core.list(), tables.dig(history.steps, name, "identity")
+  while #trials < (most or math.huge) do
+    local trial = core.copy(history.values[key_of(name, #trials + 1)])
+    if not trial or trial.of ~= identity then break end
+    trials[#trials + 1], trial.of = trial, nil
+  end
+  return trials
+end
+
+--- The trials that make up a search's result.
+---@param history kflua.RunHistory
+---@param name string
+---@return kflua.Trial[]
+function record.trials(history, name)
+  return record.all(history, name, tables.dig(history.steps, name, "result", "trial_count"))
+end
+
+--- The reports of whatever trial last had that number.
+---@param history kflua.RunHistory
+---@param name string
+---@param number integer
+---@return number[]?
+function record.curve(history, name, number) return tables.dig(history.values, key_of(name, number), "curve") end
+
+---@param step kflua.Step
+---@param trial kflua.Trial
+---@return integer position
+function record.save(step, trial)
+  local value = tables.merge(core.copy(trial), { of = step.identity })
+  value.log_tail = nil
+  return step.run.record:add { type = "value", key = key_of(step.name, trial.number), value = value }
+end
+
+--- Takes the trials after `last` out of the search.
+---@param step kflua.Step
+---@param last integer
+function record.truncate(step, last)
+  local history = step.run.record.history
+  -- From the end, so that a kill leaves no gap with old trials behind it.
+  for number = #record.all(history, step.name), last + 1, -1 do
+    local key = key_of(step.name, number)
+    step.run.record:add { type = "value", key = key, value = tables.merge(history.values[key], { of = false }) }
+  end
+end
+
+--- Stops showing the steps of trials that are no part of the search any more. They can still be adopted.
+---@param step kflua.Step
+---@param trials kflua.Trial[]
+function record.retire_steps(step, trials)
+  local run, kept, retired = step.run, {}, {}
+  for _, trial in ipairs(trials) do
+    kept[trial.name] = true
+  end
+  for _, name in ipairs(tables.append({}, run.record.history.order)) do
+    local parent = run.record.history.steps[name].parent
+    if (parent == step.name or retired[parent]) and not run.steps[name] and not kept[name] then
+      retired[name] = true
+      run.record:add { type = "retire", step = name }
+    end
+  end
+end
+
+return record
