@@ -85,6 +85,16 @@ function check.no_extras(call, fn)
   end
 end
 
+--- The same for methods.
+---@param class table
+---@param object string What a message calls one of its objects.
+---@param methods string Their names, with spaces between.
+function check.methods(class, object, methods)
+  for method in methods:gmatch("%S+") do
+    class[method] = check.no_extras(object .. ":" .. method, class[method])
+  end
+end
+
 --- Text is never quoted, as it might be a secret in the wrong place.
 ---@param value any
 ---@return string

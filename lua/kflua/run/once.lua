@@ -31,7 +31,7 @@ end
 ---@param name string
 ---@param fn function
 local function call(run, name, fn)
-  local record, branch, history = run.record, context.new_branch(), nil
+  local record, branch, history = run.record, context.new_branch(), {}
   record:flush(record:add { type = "value", key = "began/" .. name, value = { is_calling = true } })
   local results = table.pack(pcall(tasks.group, function()
     local _ <close> = context.enter(branch, {})

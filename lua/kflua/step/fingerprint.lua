@@ -82,7 +82,7 @@ local function name_part(path, before, after, files_of)
   if ROLES[role] then path = rest end
   local group, name = path:match("^(%l+)/(.*)$")
   if group then return { EACH[group]:format(name == "ps" and "parameter server" or name) } end
-  if path ~= "files" then return { WORDS[path] or "the " .. path } end
+  if path ~= "files" then return { WORDS[path] or ("the " .. path) } end
   local old, new = not before and {} or files_of(before), not after and {} or files_of(after)
   if not (old and new) then return { "a file" } end
   return tables.map(differing(old, new), function(file) return "the file " .. file end)

@@ -84,9 +84,7 @@ function Handle:cancel()
   if step.task then step.task:cancel(core.error("Cancelled", "it was cancelled")) end
 end
 
-for _, method in ipairs { "settle", "wait", "status", "logs", "cancel" } do
-  Handle[method] = check.no_extras("step:" .. method, Handle[method])
-end
+check.methods(Handle, "step", "settle wait status logs cancel")
 
 ---@param step kflua.Step
 ---@return kflua.Handle

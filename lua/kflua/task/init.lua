@@ -88,9 +88,7 @@ function Task:wait() return tasks.unwrap(self:settle()) end
 
 function Task:cancel() self.task:cancel() end
 
-for _, method in ipairs { "settle", "wait", "cancel" } do
-  Task[method] = check.no_extras("task:" .. method, Task[method])
-end
+check.methods(Task, "task", "settle wait cancel")
 
 ---@param changes table To its context.
 ---@param fn function

@@ -38,20 +38,20 @@ end
 ---@param position integer
 ---@return kflua.Gate
 function Race:gate(position)
-  local race, sleeps = self, self.sleeps[position]
+  local sleeps = self.sleeps[position]
   local gate = {}
   function gate.admit(plan)
-    if race.is_open then return end
-    if position == race.recorded.position or plan.action ~= "retry" and plan.action ~= "continue" then race:open() end
-    while not race.is_open do
-      race.changed:wait()
+    if self.is_open then return end
+    if position == self.recorded.position or plan.action ~= "retry" and plan.action ~= "continue" then self:open() end
+    while not self.is_open do
+      self.changed:wait()
     end
   end
   function gate.sleeps(seconds)
     local duration = core.number_text(seconds)
     if #core.keys(sleeps) < MAX_SLEEPS then sleeps[duration] = true end
-    if race.is_open or not race.recorded.sleeps then return end
-    if not tables.dig(race.recorded.sleeps, position, duration) then race:open() end
+    if self.is_open or not self.recorded.sleeps then return end
+    if not tables.dig(self.recorded.sleeps, position, duration) then self:open() end
   end
   return gate
 end
