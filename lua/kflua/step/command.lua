@@ -129,6 +129,7 @@ end
 ---@param values kflua.Placeholders
 local function check_foreign_code(text, code, values)
   for at, name, path, after in text:gmatch("()" .. PLACEHOLDER .. "()") do
+    ---@cast at -string, +integer
     local value = value_of(values, name, path)
     local problem = value and require("kflua.step.quoting").foreign_problem(value, code, text:sub(1, at - 1))
     if problem then refuse(text:sub(at, after - 1), values, problem) end

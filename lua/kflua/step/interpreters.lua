@@ -76,7 +76,7 @@ local STANDARD_INPUT = tables.set "- /dev/stdin /dev/fd/0"
 ---@field is_posix? boolean The program is a POSIX shell.
 ---@field is_shell? boolean
 
----@class kflua.Reading
+---@class kflua.CodeWords
 ---@field code table<integer, kflua.Code> By position.
 ---@field scripts table<integer, kflua.Code> The words that name a file of code.
 ---@field input? kflua.Code Who runs the standard input.
@@ -89,7 +89,7 @@ function interpreters.name(word) return (word:match("^.*/(.*)$") or word):match(
 --- In a POSIX shell -c takes no value: the code is the first operand, after any number of options.
 ---@param words string[]
 ---@param code kflua.Code
----@param reading kflua.Reading
+---@param reading kflua.CodeWords
 ---@return boolean runs_input
 local function read_shell(words, code, reading)
   local at, flags = code.at + 1, ""
@@ -128,7 +128,7 @@ end
 
 ---@param words string[]
 ---@param code kflua.Code
----@param reading kflua.Reading
+---@param reading kflua.CodeWords
 ---@param syntax kflua.Syntax
 ---@return boolean runs_input
 local function read_program(words, code, reading, syntax)
@@ -162,7 +162,7 @@ end
 
 --- Any word may be a program, since any program may be a wrapper.
 ---@param words string[]
----@return kflua.Reading
+---@return kflua.CodeWords
 function interpreters.read(words)
   local reading, first = { code = {}, scripts = {} }, interpreters.name(words[1] or "")
   if first == "echo" or first == "printf" then return reading end

@@ -104,7 +104,7 @@ local function follow(place)
   end
   local is_whole = true
   while command.next do
-    command = command.next
+    command = command.next --[[@as kflua.ShellCommand]]
     local runner = runner_of_input(command)
     if runner then return runner end
     is_whole = is_whole and (command.words[1] == "cat" or command.words[1] == "tee")
