@@ -39,17 +39,18 @@ backends("node", "distributed training", function(world)
     box.env.PATH = "/usr/bin:/bin"
     box:write("p.lua", (world.name == "cluster" and HOST_USR or "") .. box:read("torch.lua"))
     local controller <close> = ... == "--via" and cluster.controller(box, "--kind", "PyTorchJob") or nil
-    local result = kf.json.decode(box:ok({ "p.lua", ... }).stdout)
+    local ended = expect.exit(box:start({ "p.lua", ... }):wait(600), 0) -- on a busy machine PyTorch loads slowly
+    local result = kf.json.decode(ended.stdout)
     local outputs = result.outputs
     assert.is_true(outputs.last_loss < outputs.first_loss / 100, controller and controller:stderr())
     assert.same({ 2, outputs.weights[1] }, { #outputs.weights, outputs.weights[2] })
-    return result
+    return result, ended.stderr
   end
 
   it("PyTorch's ranks agree, and a killed worker restarts the group from its checkpoint", function()
-    local result = train("--crash-at", 20)
-    assert.equal(2, result.attempts)
-    assert.is_true(result.outputs.began_at_epoch >= 19)
+    local result, stderr = train("--crash-at", 20)
+    assert.equal(2, result.attempts, stderr)
+    assert.is_true(result.outputs.began_at_epoch >= 19, stderr)
   end)
 
   if world.name == "cluster" then
