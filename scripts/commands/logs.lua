@@ -13,7 +13,9 @@ local function write(line, label)
     local valid = utf8.len(line) and line or line:gsub("[\128-\255]", "\u{FFFD}")
     text = kf.json.encode({ source = label, line = valid }, { sorted = true })
   end
-  if not io.write(text, "\n") then error(kf.error("Failed", "cannot write to standard output")) end
+  io.write(text, "\n")
+  -- The reader has left, as `head` does, or the disk is full: the command's end tells which.
+  if not io.flush() then os.exit(0) end
 end
 
 ---@type kflua.CommandScript
@@ -36,6 +38,7 @@ return {
   end,
   run = function(args)
     if args.since and args.since_time then error(kf.error("Usage", "--since rules out --since-time")) end
+    io.stdout:setvbuf("full") -- so that the flush of each line is what fails
     local tail = (args.tail or 0) > 0 and args.tail or nil
     local options = { tail = tail, container = args.container, follow = args.follow }
     if not args.type and kf.runs.exists(args.name) then

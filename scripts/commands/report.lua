@@ -10,7 +10,10 @@ return {
   end,
   run = function(args)
     local page, path = kf.runs.report(args.name), args.file or args.name .. ".html"
-    if path == "-" then return io.write(page) and 0 or 1 end
+    if path == "-" then
+      io.write(page)
+      return 0
+    end
     local file, problem = io.open(path, "w")
     if file then problem = select(2, file:write(page)) or select(2, file:close()) end
     if problem then error(kf.error("Failed", "cannot write the report: " .. problem)) end

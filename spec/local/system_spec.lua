@@ -34,6 +34,15 @@ describe("on a machine in trouble", function()
     assert.same({ "1\n", "", "0\n" }, { result.stdout, result.stderr, box:read("status") })
   end)
 
+  it("a followed log ends when its reader leaves, and fails when it cannot be written", function()
+    box:script 'kf.job({ name = "a", command = "while sleep 0.01; do echo more; done" }):wait()'
+    local driver <close> = box:start { "--run-id", "r", "p.lua" }
+    driver:await("more")
+    local result = sh('{ "$0" -q logs -f r a; echo $? >status; } | head -n 1')
+    assert.same({ "more\n", "", "0\n" }, { result.stdout, result.stderr, box:read("status") })
+    expect.exit(sh('"$0" logs -f r a >/dev/full'), 1, "cannot write to standard output")
+  end)
+
   it("items and jobs wait for descriptors", function()
     box:script [[
       local jobs = {}

@@ -355,9 +355,6 @@ function Client:wait(kind, name, options)
   return wait.run(self.backend, self.waits, request, checked)
 end
 
-local methods = Client --[[@as table<string, function>]]
-for method in ("get exists list each watch create update apply patch delete logs wait"):gmatch("%a+") do
-  methods[method] = check.no_extras("client:" .. method, methods[method])
-end
+check.methods(Client, "client", "get exists list each watch create update apply patch delete logs wait")
 
 return { new = new, lines_of = lines_of }
