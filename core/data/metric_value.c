@@ -30,6 +30,7 @@ static bool read_not_finite(const char *text, const char *word, kf_metric_value 
     for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
         if (strncasecmp(word, words[i], strlen(words[i])) != 0) continue;
         value->end = word + strlen(words[i]);
+        if (starts_with(value->end, ".0")) value->end += 1 + strspn(value->end + 1, "0"); /* Lightning pads */
         value->number = kf_strtod(text, NULL);
         return true;
     }
@@ -96,6 +97,13 @@ bool kf_read_printed_value(const char *text, kf_metric_value *value) {
     if (is_one_of(*text, "'\"")) return read_number(text + 1, value) && *value->end == *text;
     const char *element = skip_constructor(text);
     return element ? read_element(element, value) : kf_read_bare_value(text, value);
+}
+
+bool kf_starts_like_value(const char *text) {
+    text += is_one_of(*text, "'\"");
+    if (skip_constructor(text) || starts_with(text, "None") || starts_with(text, "null")) return true;
+    text += strspn(text, "[");
+    return kf_skip_decimal(text + is_one_of(*text, "+-")) != NULL;
 }
 
 void kf_push_metric_value(lua_State *L, const kf_metric_value *value) {

@@ -28,6 +28,9 @@ bool kf_read_bare_value(const char *text, kf_metric_value *value);
 /* Also reads '0.25', tensor(0.25, device='cpu'), np.float64(0.25) and the like. */
 bool kf_read_printed_value(const char *text, kf_metric_value *value);
 
+/* Whether a text is meant as a metric's value, even if it cannot be read as one. */
+bool kf_starts_like_value(const char *text);
+
 void kf_push_metric_value(lua_State *L, const kf_metric_value *value);
 
 #endif

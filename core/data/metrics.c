@@ -4,6 +4,8 @@
 #include "data/text.h"
 
 #include <lauxlib.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -113,14 +115,10 @@ static const char *add_pair(scan *s, const char *equals, const char *last_value,
     if (within == START_OF_BAR && *value.end != ',') return NULL;
     if (within == END_OF_BAR && name == s->line) return NULL;
 
-    const char *form = within != NO_BAR || *value.end == '%' ? "spelt" : NULL;
     const char *word = word_before(s->line, name);
     const char *qualifier = word ? qualifier_of(word, (size_t)(name - 1 - word)) : NULL;
-    if (qualifier) {
-        add(s, word, end, &value, form);
-        form = qualifier;
-    }
-    add(s, name, end, &value, form);
+    if (qualifier) add(s, word, end, &value, NULL);
+    add(s, name, end, &value, qualifier);
     return value.end;
 }
 
@@ -170,35 +168,53 @@ static bool read_row(const char *line, const char *name, const char *after, kf_m
     return strncmp(last, RULE, size) == 0 && !*kf_skip_blanks(last + size);
 }
 
-/* Reads what a framework prints after a name. `depth` counts the braces that are open there. */
-static bool read_spelling(const char *line, const char *name, const char *end, int depth,
-                          kf_metric_value *value) {
-    if (depth > 1) return false;
+/* Where the value that a framework prints after a name begins. NULL if there is none, or find_pairs has it.
+ * `depth` counts the braces that are open there. */
+static const char *spelt_value(const char *line, const char *name, const char *end, int depth) {
+    if (depth > 1) return NULL;
     if (name > line && (*end == '"' || *end == '\'') && name[-1] == *end) {
         const char *colon = kf_skip_blanks(end + 1);
-        return depth == 1 && *colon == ':' && kf_read_printed_value(kf_skip_blanks(colon + 1), value);
+        return depth == 1 && *colon == ':' ? kf_skip_blanks(colon + 1) : NULL;
     }
     const char *sign = kf_skip_blanks(end);
-    if (*sign != ':' && *sign != '=') return read_row(line, name, sign, value);
-    if (name_start(line, name, NULL) != name || is_argument(line, name)) return false;
+    if (*sign != ':' && *sign != '=') return NULL;
+    if (name_start(line, name, NULL) != name || is_argument(line, name)) return NULL;
     const char *text = kf_skip_blanks(sign + 1);
     bool is_place = name > line && name[-1] == ':' && text == end + 1; /* module:function:line */
-    if (*sign == ':') return !is_place && !is_qualified(line, name) && kf_read_printed_value(text, value);
+    if (*sign == ':') return is_place || is_qualified(line, name) ? NULL : text;
     const char *word = word_before(line, name);
-    if (word && qualifier_of(word, (size_t)(name - 1 - word))) return false;
-    if (is_pair_name(line, name, end) && kf_read_bare_value(text, value)) return false;
-    return kf_read_printed_value(text, value);
+    if (word && qualifier_of(word, (size_t)(name - 1 - word))) return NULL;
+    kf_metric_value value;
+    if (is_pair_name(line, name, end) && kf_read_bare_value(text, &value)) return NULL;
+    return text;
 }
 
 static void find_spellings(scan *s, const char *wanted, size_t size) {
+    static const kf_metric_value unknown = {.number = NAN};
     const char *counted = s->line;
     int depth = 0;
     for (const char *name = s->line; (name = strstr(name, wanted)); name += size) {
         for (; counted < name; counted++) depth += (*counted == '{') - (*counted == '}' && depth > 0);
+        const char *end = name + size, *text = spelt_value(s->line, name, end, depth);
         kf_metric_value value;
-        if (read_spelling(s->line, name, name + size, depth, &value))
-            add(s, name, name + size, &value, "spelt");
+        if (text ? kf_read_printed_value(text, &value)
+                 : read_row(s->line, name, kf_skip_blanks(end), &value)) {
+            add(s, name, end, &value, "spelt");
+        } else if (text && kf_starts_like_value(text)) {
+            add(s, name, end, &unknown, "unreadable");
+        }
     }
+}
+
+/* Whether this is Keras's bar before its epoch is complete, which shows averages of the batches so far. */
+static bool is_mid_epoch(const char *line) {
+    const char *step = kf_skip_blanks(line), *slash = kf_skip_digits(step);
+    if (slash == step || *slash != '/') return false;
+    if (strncmp(slash, "/Unknown ", strlen("/Unknown ")) == 0) return true;
+    const char *end = kf_skip_digits(slash + 1), *drawn = kf_skip_blanks(end);
+    if (end == slash + 1) return false;
+    if (*drawn == '[') return strstr(drawn, "] - ETA: ") != NULL;
+    return strncmp(drawn, "━", strlen("━")) == 0 && strtoull(step, NULL, 10) < strtoull(slash + 1, NULL, 10);
 }
 
 /* core.find_metrics(line, [names]) -> a list of name, value, name, value..., or nil; and by a name's
@@ -210,7 +226,8 @@ static int find_metrics(lua_State *L) {
     lua_settop(L, NAMES);
     lua_settop(L, FORMS);
     find_pairs(&s);
-    for (lua_Integer i = 1; lua_istable(L, NAMES) && lua_rawgeti(L, NAMES, i) == LUA_TSTRING; i++) {
+    bool has_spellings = lua_istable(L, NAMES) && !is_mid_epoch(s.line);
+    for (lua_Integer i = 1; has_spellings && lua_rawgeti(L, NAMES, i) == LUA_TSTRING; i++) {
         const char *wanted = lua_tostring(L, -1);
         if (*wanted) find_spellings(&s, wanted, strlen(wanted));
         lua_pop(L, 1);

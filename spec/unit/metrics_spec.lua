@@ -112,10 +112,86 @@ describe("metrics", function()
   end)
 
   it("come from plain reports alone, wherever in the log those are", function()
-    for _, other in ipairs { "- loss: 9", "[00:01<00:00, 1.2s/it, loss=0]", "val loss=9", "best loss=0", "loss=9%" } do
+    for _, other in ipairs { "- loss: 9", "{'loss': 0}", "val loss=9", "best loss=0" } do
       local meter, curve = read(('%s\nloss=2\n%s\n{"loss": 1}\n%s'):format(other, other, other), { names = { "loss" } })
       assert.same({ { 2, 1 }, 1, { min = 1, max = 2 } }, { curve, meter.latest.loss, meter.ranges.loss }, other)
     end
+  end)
+
+  it(
+    "are plain in a bar and as a percentage",
+    function()
+      assert.same({ 9, 0.1, 5 }, losses "initial loss=9.0\n\r100%|#| 9/9 [00:01<00:00, 9.5it/s, loss=0.1]\nloss=5%")
+    end
+  )
+
+  it("are not finite where Lightning pads nan and inf", function()
+    local latest = read("a=1\n[9it/s, a=nan.0, b=inf.0, c=-inf., d=nan.05]").latest
+    assert(latest.a ~= latest.a)
+    assert.same({ math.huge, -math.huge }, { latest.b, latest.c, latest.d })
+  end)
+
+  it("are not read from Keras's bar in the middle of an epoch", function()
+    local log = {
+      " 1/10 [=>..] - ETA: 0s - loss: 9",
+      "10/10 [====] - ETA: 0s - loss: 9",
+      "10/10 [====] - 1s 2ms/step - loss: 2\n",
+      "      3/Unknown - 1s 2ms/step - loss: 9",
+      "\27[1m 9/10\27[0m \27[32m━━\27[0m━ 0s 2ms/step - loss: 9",
+      "10/10 ━━━ 1s 2ms/step - loss: 1\n",
+    }
+    assert.same({ 2, 1 }, losses(table.concat(log, "\r")))
+  end)
+
+  --- Reads a log as a trial of the search, and gives the warnings.
+  local function warnings_of(logs, failure)
+    local warnings, reader = {}, nil
+    local run = { options = {}, log = { write = function(_, _, text) table.insert(warnings, text) end } }
+    for n, log in ipairs(logs) do
+      local pieces = { log }
+      local function next_piece() return table.remove(pieces) or failure and error(failure) end
+      function run.backend()
+        return {
+          logs = function()
+            return setmetatable({ next = next_piece }, { __close = function() end })
+          end,
+        }
+      end
+      local pod = { metadata = { uid = "1" }, spec = { containers = { { name = "main" } } } }
+      reader = Reader.new { name = "s-" .. n, run = run, parent = "s", options = {}, objective = "loss" }
+      reader:read { pod = pod, is_lead = true }
+      reader:finish(pod, 0)
+    end
+    return warnings, reader
+  end
+
+  it("are warned of once in a search, if they may be stale", function()
+    for log, expected in pairs {
+      ["Namespace(lr=0.1, loss=1)\nloss: 3\nloss: 2\n"] = "hides 2 later reports",
+      ["loss=1\ntrain loss=3 val loss=2\n"] = "hides 2 later reports",
+      ["loss=1\nloss=1,234\n"] = "cannot be read",
+      ["loss: 1\nloss: None\n"] = "cannot be read",
+      ["loss=1\nloss=tensor([1., 2.])\n"] = "cannot be read",
+      ['{"loss": 1}\n{"loss": null}\n'] = "cannot be read",
+    } do
+      local warnings, reader = warnings_of { log, log }
+      assert.same({ 1, 1 }, { #warnings, reader.metrics.loss }, log)
+      assert(warnings[1]:find(expected, 1, true), warnings[1])
+    end
+    assert.same({}, (warnings_of { "loss=None\nloss: 3\nloss: 2\nloss=1\nloss=mse epoch=2-loss=0.3.ckpt\n" }))
+  end)
+
+  it("are absent if the log breaks off", function()
+    local warnings, reader = warnings_of({ "loss=1\n" }, "reset")
+    assert.same({ 1, {}, {} }, { #warnings, reader.metrics, reader.ranges })
+  end)
+
+  it("are named, if they resemble an objective that is missing", function()
+    local metrics = read("epoch=1 train loss=0.9 val loss=0.3").latest
+    assert.same(
+      'it never reported loss: expected x; it did report "train loss", "val loss"',
+      require("kflua.tune.decide").lack({ objective = "loss" }, {}, "x", metrics)
+    )
   end)
 
   it("are not read from the edge of a bar that was cut", function()

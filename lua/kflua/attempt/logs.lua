@@ -26,8 +26,24 @@ Reader.__index = Reader
 ---@type table<kflua.Run, table<string, true>>
 local plain_searches = setmetatable({}, { __mode = "k" })
 
---- Passes reports on to a step. Once one trial of a search has given a plain report, the others' progress bars are
---- held back: early stopping would compare their batches with its epochs.
+--- By run, the steps and searches that were warned about, with the subjects.
+---@type table<kflua.Run, table<any, table<string, true>>>
+local warned = setmetatable({}, { __mode = "k" })
+
+--- Warns once for a step, or for all the trials of a search.
+---@param step kflua.Step
+---@param subject string
+---@param text string
+local function warn_once(step, subject, text)
+  local owners, owner = warned[step.run] or {}, step.parent or step.name
+  warned[step.run], owners[owner] = owners, owners[owner] or {}
+  if owners[owner][subject] then return end
+  owners[owner][subject] = true
+  step.run.log:write("warn", ("%s: %s"):format(step.name, text))
+end
+
+--- Passes reports on to a step. Once one trial of a search has given a plain report, the others' reports in other
+--- forms are held back: early stopping would compare unlike things.
 ---@param step kflua.Step
 ---@return kflua.MetricListener
 local function listener_of(step)
@@ -121,14 +137,29 @@ end
 ---@param exit_code? integer
 function Reader:finish(pod, exit_code)
   local scanner = self.scanners[pod.metadata.uid]
-  if scanner then scanner:finish(exit_code) end
+  if not scanner then return end
+  scanner:finish(exit_code)
+  for _, name in ipairs(self.meter.names) do
+    local doubt = self.metrics[name] and self.meter:doubt(name)
+    if doubt then warn_once(self.step, "metric " .. name, doubt) end
+  end
 end
 
 --- A log that cannot be read does not fail the step, but it is not passed over in silence.
 ---@param source kflua.LogSource
 function Reader:read(source)
   local ok, err = tasks.try(self.pump, self, source)
-  if ok or core.is_error(err, "NotFound") or core.is_error(err, "BadRequest") or self.step.log_problem then return end
+  if ok or core.is_error(err, "NotFound") or core.is_error(err, "BadRequest") then return end
+  if not source.is_lead then
+    warn_once(
+      self.step,
+      "log",
+      ("the log of pod %s cannot be read: %s"):format(source.pod.metadata.name, tostring(err))
+    )
+    return
+  end
+  self.metrics, self.ranges = {}, {} -- the last of a part of the log would pass for the final ones
+  if self.step.log_problem then return end
   self.step.log_problem = true
   self.step.run.log:write(
     "warn",

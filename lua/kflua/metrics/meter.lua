@@ -1,7 +1,8 @@
 --- Keeps each metric's latest, least and greatest value. Of a name's reports, only those in its surest form count.
 
 --- How a report that is not plain was written: in a framework's spelling, or after a word, as in `val loss=0.3`.
----@alias kflua.MetricForm "spelt"|"train"|"val"|"eval"|"test"|"dev"|"best"
+--- An unreadable one has no value.
+---@alias kflua.MetricForm "spelt"|"train"|"val"|"eval"|"test"|"dev"|"best"|"unreadable"
 
 local MAX_METRICS = 200
 local RANKS = { plain = 4, spelt = 3, train = 2, val = 2, eval = 2, test = 2, dev = 2, best = 1 }
@@ -18,6 +19,9 @@ local RANKS = { plain = 4, spelt = 3, train = 2, val = 2, eval = 2, test = 2, de
 ---@field private is_exclusive boolean No other name is kept.
 ---@field private forms table<string, string> The form that counts.
 ---@field private ambiguous table<string, boolean>
+---@field private counted table<string, integer> The reports that count.
+---@field private hidden table<string, integer> The reports in a less sure form since the last that counts.
+---@field private unreadable table<string, true> An unreadable report came after the last that counts.
 ---@field private count integer Of the names.
 ---@field private listener kflua.MetricListener
 local Meter = {}
@@ -28,6 +32,7 @@ Meter.__index = Meter
 function Meter.new(listener)
   local self = { latest = {}, ranges = {}, names = {}, wanted = {}, forms = {}, ambiguous = {} }
   self.is_exclusive, self.count, self.listener = false, 0, listener
+  self.counted, self.hidden, self.unreadable = {}, {}, {}
   return setmetatable(self, Meter)
 end
 
@@ -53,9 +58,12 @@ function Meter:admit(name, form)
     self.count, self.forms[name] = self.count + 1, form
     return true
   end
-  if RANKS[form] < RANKS[before] then return false end
+  if RANKS[form] < RANKS[before] then
+    if form ~= "best" then self.hidden[name] = (self.hidden[name] or 0) + 1 end
+    return false
+  end
   if self.latest[name] then
-    self.latest[name], self.ranges[name] = nil, nil
+    self.latest[name], self.ranges[name], self.counted[name] = nil, nil, nil
     self.listener.retract(name)
   end
   -- With both `train loss=` and `val loss=` in a log, neither is `loss`.
@@ -67,10 +75,15 @@ end
 ---@param value number
 ---@param form? kflua.MetricForm
 function Meter:add(name, value, form)
+  if form == "unreadable" then
+    self.unreadable[name] = true
+    return
+  end
   local kind = form or "plain"
   if self.forms[name] ~= kind and not self:admit(name, kind) then return end
   if self.ambiguous[name] then return end
-  self.latest[name] = value
+  self.latest[name], self.counted[name] = value, (self.counted[name] or 0) + 1
+  self.hidden[name], self.unreadable[name] = nil, nil
   local range = self.ranges[name]
   if range then
     if value < range.min then range.min = value end
@@ -79,6 +92,25 @@ function Meter:add(name, value, form)
     self.ranges[name] = { min = value, max = value }
   end
   self.listener.report(name, value, form == nil)
+end
+
+--- Why a name's latest value may not be the last that the log gave, if there is a reason.
+---@param name string
+---@return string?
+function Meter:doubt(name)
+  local value, hidden = self.latest[name], self.hidden[name] or 0
+  if not value then return nil end
+  if hidden > self.counted[name] then
+    local text = "%s is %s from an earlier line, which hides %d later reports in another spelling: "
+      .. "print those as %s=NUMBER, or rename the earlier one"
+    return text:format(name, value, hidden, name)
+  end
+  if not self.unreadable[name] then return nil end
+  return ("its last report of %s cannot be read as one number, so %s is %s from an earlier line"):format(
+    name,
+    name,
+    value
+  )
 end
 
 return Meter

@@ -53,7 +53,13 @@ local function find_in_json(line, object, names)
     end
   end
   for _, name in ipairs(names or {}) do
-    if type(object[name]) == "string" then add_spelt(name, "spelt") end
+    if type(object[name]) == "string" then
+      add_spelt(name, "spelt")
+    elseif object[name] == decoder.null then
+      forms = forms or {}
+      forms[#found + 1] = "unreadable"
+      found[#found + 1], found[#found + 2] = name, 0 / 0
+    end
   end
   return found, forms
 end

@@ -187,13 +187,36 @@ function decide.should_stop(experiment, trials, trial, count)
   return bar ~= nil and best_of(experiment, trial.curve, count) > bar
 end
 
+local MAX_SIMILAR = 5
+
+--- The names that contain the objective or are part of it, whatever their case and punctuation.
+---@param objective string
+---@param metrics table<string, number>
+---@return string[] quoted
+local function similar_names(objective, metrics)
+  local function bare(name) return (name:lower():gsub("[%p%s]", "")) end
+  local wanted, names = bare(objective), {}
+  for name in pairs(metrics) do
+    local other = bare(name)
+    if other:find(wanted, 1, true) or #other >= 3 and wanted:find(other, 1, true) then
+      table.insert(names, ("%q"):format(name))
+    end
+  end
+  table.sort(names)
+  return table.move(names, 1, math.min(#names, MAX_SIMILAR), 1, {})
+end
+
 ---@param experiment kflua.Experiment
 ---@param seen { latest?: number }
 ---@param expectation string How a trial reports its objective.
+---@param metrics? table<string, number> What it did report.
 ---@return string why A trial that ran to its end has no value.
-function decide.lack(experiment, seen, expectation)
+function decide.lack(experiment, seen, expectation, metrics)
   if seen.latest then return ("its %s is not a finite number"):format(experiment.objective) end
-  return ("it never reported %s: expected %s"):format(experiment.objective, expectation)
+  local why = ("it never reported %s: expected %s"):format(experiment.objective, expectation)
+  local similar = similar_names(experiment.objective, metrics or {})
+  if #similar == 0 then return why end
+  return ("%s; it did report %s"):format(why, table.concat(similar, ", "))
 end
 
 return decide

@@ -86,7 +86,8 @@ local function outcome_of(tuning, result, seen)
   outcome.value = decide.value(experiment, seen)
   outcome.state = seen.is_stopped and "EarlyStopped" or outcome.value and "Succeeded" or "Failed"
   if outcome.state == "Failed" and not outcome.diverged then
-    outcome.reason, outcome.message = "MetricsUnavailable", decide.lack(experiment, seen, tuning.expectation)
+    outcome.reason, outcome.message =
+      "MetricsUnavailable", decide.lack(experiment, seen, tuning.expectation, result.metrics)
   end
   return outcome
 end
