@@ -103,7 +103,9 @@ int kf_remember_trace(lua_State *L) {
         lua_newtable(L);
         for (int level = 0, n = 1; n <= MAX_TRACE_FRAMES && next_user_frame(L, &level, &frame); n++) {
             push_position(L, &frame);
-            if (frame.name) {
+            lua_Debug caller; /* what kflua's own code calls a function means nothing to the user */
+            if (frame.name && lua_getstack(L, level, &caller) && lua_getinfo(L, "S", &caller) &&
+                kf_is_user_frame(&caller)) {
                 lua_pushfstring(L, " in %s", frame.name);
                 lua_concat(L, 2);
             }

@@ -19,7 +19,7 @@ typedef struct place {
 
 typedef struct encoder {
     lua_State *L;
-    bool sorted;
+    bool sorted, marks_floats;
     int indent, depth;
     const void *object_mark;
     kf_buffer out;
@@ -188,7 +188,11 @@ static void write_value(encoder *e, const place *at) {
     case LUA_TNUMBER:
         if (!isfinite(lua_tonumber(L, -1))) refuse(e, at, "NaN or an infinity");
         char *digits = kf_buffer_reserve(&e->out, KF_NUMBER_SIZE);
-        e->out.size += kf_format_number(L, -1, digits);
+        size_t size = kf_format_number(L, -1, digits);
+        e->out.size += size;
+        if (e->marks_floats && !lua_isinteger(L, -1) && !memchr(digits, '.', size) &&
+            !memchr(digits, 'e', size))
+            kf_buffer_add_text(&e->out, ".0");
         break;
     default:
         if (!lua_isnil(L, -1) && !kf_is_null(L, -1))
@@ -198,12 +202,33 @@ static void write_value(encoder *e, const place *at) {
     lua_pop(L, 1);
 }
 
+/* Pushes the first argument as text. */
+static int encode(encoder *e) {
+    lua_State *L = e->L;
+    kf_push_mark(L, KF_OBJECT);
+    e->object_mark = lua_topointer(L, -1);
+    lua_settop(L, 1);
+    kf_buffer_init(L, &e->out);
+    lua_pushvalue(L, 1);
+    write_value(e, NULL);
+    kf_buffer_push(&e->out);
+    kf_buffer_release(&e->out);
+    return 1;
+}
+
+/* core.encode_exact(value) writes 1.0 apart from 1, for what Lua is to read back. Kubernetes needs 1. */
+static int encode_exact(lua_State *L) {
+    encoder e;
+    e.L = L, e.sorted = false, e.marks_floats = true, e.indent = e.depth = 0;
+    return encode(&e);
+}
+
 /* json.encode(value, [{ sorted, indent }]) */
 static int json_encode(lua_State *L) {
     kf_refuse_options(L, 2, "json.encode");
     static const char *const options[] = {"indent", "sorted", NULL};
     encoder e;
-    e.L = L, e.sorted = false, e.indent = e.depth = 0;
+    e.L = L, e.sorted = e.marks_floats = false, e.indent = e.depth = 0;
     kf_check_options(L, 2, "json.encode", options);
     if (lua_istable(L, 2)) {
         lua_getfield(L, 2, "indent");
@@ -213,18 +238,12 @@ static int json_encode(lua_State *L) {
         lua_getfield(L, 2, "sorted");
         e.indent = (int)indent, e.sorted = indent > 0 || lua_toboolean(L, -1);
     }
-    kf_push_mark(L, KF_OBJECT);
-    e.object_mark = lua_topointer(L, -1);
-    lua_settop(L, 1);
-    kf_buffer_init(L, &e.out);
-    lua_pushvalue(L, 1);
-    write_value(&e, NULL);
-    kf_buffer_push(&e.out);
-    kf_buffer_release(&e.out);
-    return 1;
+    return encode(&e);
 }
 
 void kf_open_json_encode(lua_State *L) {
+    lua_pushcfunction(L, encode_exact);
+    lua_setfield(L, -2, "encode_exact");
     static const luaL_Reg functions[] = {{"encode", json_encode}, {0}};
     kf_set_library(L, "json", functions);
 }

@@ -138,7 +138,7 @@ local SETTING_TYPES = {
   string = check.text,
   boolean = check.boolean,
   duration = check.duration,
-  list = check.list(check.any),
+  list = check.list(check.rule("a value", function(value) return value ~= core.null end)),
   table = check.table,
 }
 

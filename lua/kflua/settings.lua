@@ -245,6 +245,10 @@ end
 
 ---@return table layer
 local function from_environment()
+  -- Whoever sets this means that nothing is to change.
+  if not (os.getenv("KFLUA_DRY_RUN") or ""):find("^0?$") and os.getenv("KFLUA_DRY_RUN") ~= "false" then
+    error(core.error("Invalid", "KFLUA_DRY_RUN: a dry run can only be asked for by the flag --dry-run"))
+  end
   local layer = {}
   for _, setting in ipairs(settings.all) do
     local variable = setting.variable or ("KFLUA_" .. setting.name:upper():gsub("-", "_"))

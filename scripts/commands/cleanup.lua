@@ -22,6 +22,7 @@ return {
     if (args.older_than or args.keep) and not has_finished then
       error(kf.error("Usage", "--older-than and --keep are for the rule `finished`, which --rule leaves out"))
     end
+    if args.keep and args.keep < 0 then error(kf.error("Usage", "--keep cannot be negative")) end
     local rules = kf.cleanup.rules({ finished = { age = args.older_than, keep = args.keep } }, args.rule)
     return kf.cleanup.run(
       rules,

@@ -25,6 +25,18 @@ cluster.describe("node", "on a real node", function()
     return shell.eventually(reason, function() return step:status().reason == reason and step:status() end)
   end
 
+  it("a worker's own failure is not taken for a preemption because its Job then deleted the others", function()
+    local box = cluster.sandbox(client):script [[
+      local command = "trap exit TERM; trap 'exit 3' USR1; echo up; [ $RANK = 0 ] || (sleep 4; kill -USR1 $$) & sleep 600 & wait"
+      kf.pytorch({ name = "g", workers = 2, command = command }):wait()]]
+    local driver <close> = box:start { "p.lua" }
+    driver:await("worker%-1 | up")
+    driver:signal("STOP")
+    client:wait("job", client:list("jobs")[1].metadata.name, { condition = "Failed", timeout = 120 })
+    driver:signal("CONT")
+    expect.lacks(expect.exit(driver:wait(), 1, "worker-1: exit code 3").stderr, "preempted")
+  end)
+
   it("a pod that runs out of memory succeeds with the next", function()
     kf.run(options, function()
       local reasons = {}

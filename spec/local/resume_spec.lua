@@ -98,6 +98,24 @@ describe("a change is named", function()
   end)
 end)
 
+describe("a recorded value", function()
+  it("is what it was, be it a whole float or false", function()
+    local run = pipeline [[
+      local outputs = kf.array({ name = "a", items = { "1.0", "4e12", "false" }, command = "echo {{item}} >$KFLUA_OUTPUT" }):wait().outputs
+      local best = kf.tune({ name = "s", minimize = "m", algorithm = "grid", space = { x = kf.choice(1.0, 2.0) },
+        trial = function(p) return { command = "echo >>$RAN; echo m=" .. p.x } end }):wait().best
+      print(outputs[1], outputs[2] * 10000000, outputs[3], best.params.x, kf.once("o", function() return 2.0 end))]]
+    assert.equal("1.0\t4e+19\tfalse\t1.0\t2.0\n", (select(2, run("1"))))
+    assert.same({ "", "1.0\t4e+19\tfalse\t1.0\t2.0\n" }, { table.unpack({ run("1") }, 1, 2) })
+  end)
+
+  it("reaches a handler as step.adopted", function()
+    local run =
+      pipeline [[kf.on("step.adopted", function(event) print(event.step, event.result.metrics.m) end) job("a", "echo m=3")]]
+    assert.same({ "", "a\t3\n" }, { (select(2, run("1"))), (select(2, run("1"))) })
+  end)
+end)
+
 describe("an array", function()
   it("runs an item again if another has begun in its place", function()
     local run = pipeline [[
@@ -127,6 +145,22 @@ describe("a workspace", function()
 end)
 
 describe("kf.once", function()
+  it("does not lose a step that it left running", function()
+    local run = pipeline [[kf.once("upload", function() job("a", "test $V = works") end)]]
+    run("fails", 1)
+    local ran, _, said = run("works")
+    expect.contains(said, "'upload' left the step a unfinished, so it is called again")
+    assert.same({ "a", "" }, { ran, (run("works")) })
+  end)
+
+  it("is not repeated for the loser of a race within it", function()
+    local run = pipeline [[kf.once("o", function()
+      print("called", kf.any { function() job("slow", "exec sleep 600"):wait() end, function() job("quick"):wait() end })
+    end)]]
+    expect.contains(select(2, run("1")), "called")
+    assert.equal("", (select(2, run("1"))))
+  end)
+
   it("says so when it is called again after a death", function()
     local run = pipeline [[kf.once("mail", function() if v == "die" then os.exit(9) end end)]]
     run("die", 9)
@@ -154,6 +188,15 @@ describe("kf.any", function()
     local run = pipeline(BRANCHES .. [[
       print(kf.any { branch("a", "test $V = 2 || exec sleep 600"), branch("b", v == "1" and "true" or "false") })]])
     assert.same({ "b\t2\n", "a\t1\n" }, { (select(2, run("1"))), (select(2, run("2"))) })
+  end)
+
+  it("lets a mended branch beat the time that its winner took", function()
+    local run, box = pipeline(BRANCHES .. [[print(kf.any { branch("slow"), branch("quick", v) })]])
+    assert.equal("slow\t1\n", (select(2, run("false"))))
+    local folder = ".state/objects/default/configmaps/"
+    local segment = folder .. core.fs.list(box.path .. "/" .. folder)[2]
+    box:write(segment, (box:read(segment):gsub('(\\"seconds\\":)[%d.e-]+', "%1600")))
+    assert.equal("quick\t2\n", (select(2, run("true"))))
   end)
 
   it("runs the race again when a timer that had won is raised", function()
@@ -212,6 +255,14 @@ describe("a search", function()
     assert.same({ "1 2 3 after", "" }, { (run("1")), (run("1")) })
   end)
 
+  it("runs a failed trial again when its limits have changed", function()
+    local run = search [[trial = function(p)
+      return { retries = tonumber(v), command = ("echo %d >>$RAN; echo m=%d; test %d$KFLUA_ATTEMPT != 11"):format(p.x, p.x, p.x) }
+    end]]
+    assert.equal("3\t2\n", (select(2, run("0"))))
+    assert.same({ "1 after", "3\t1\n" }, { table.unpack({ run("1") }, 1, 2) })
+  end)
+
   it("reads its trials anew for another objective", function()
     local run =
       search [[minimize = v, trial = function(p) return trial(p.x, ("\"{'a': %d, 'b': -%d}\""):format(p.x, p.x)) end]]
@@ -266,6 +317,11 @@ describe("a search", function()
 end)
 
 describe("a handle and a task", function()
+  it(
+    "have methods that kf.map can be given",
+    function() assert.equal("a", (pipeline [[local a = job("a") kf.map({ a }, a.wait)]]("1"))) end
+  )
+
   it("refuse options", function()
     local run = pipeline [[if v == "step" then job("a"):wait { timeout = 1 } end kf.spawn(os.time):wait(1)]]
     expect.contains(select(3, run("step", 2)), "step:wait takes no options")

@@ -26,6 +26,7 @@ local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events
 ---@field private pod_query table
 ---@field private failure? kflua.Error
 ---@field private changed kflua.core.Signal
+---@field private has_failure? boolean One of the pods has failed by itself.
 ---@field private dirty boolean
 local Follower = { DRAIN_SECONDS = 60 }
 Follower.__index = Follower
@@ -57,9 +58,11 @@ function Follower:see_pod(pod, is_gone)
     seen = { pod = pod, reading = reading.of(pod, is_gone) }
     self.by_uid[uid], self.view.pods[#self.view.pods + 1] = seen, seen
   elseif not has_ended(seen.reading) then
+    if not seen.pod.metadata.deletionTimestamp then seen.outlived_failure = self.has_failure end
     seen.reading = reading.of(pod, is_gone)
   end
   seen.pod, seen.gone = pod, is_gone
+  if seen.reading.state == "Failed" and seen.reading.reason ~= "Preempted" then self.has_failure = true end
 end
 
 ---@private

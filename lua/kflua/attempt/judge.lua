@@ -8,6 +8,7 @@ local judge = {}
 ---@field pod table
 ---@field reading kflua.Reading The first one that says it has ended stays.
 ---@field gone? boolean
+---@field outlived_failure? boolean Another pod had failed before anything happened to this one.
 
 ---@class kflua.View
 ---@field objects table[] What the attempt created, as last seen.
@@ -93,9 +94,13 @@ function judge.group(counts, deciding)
     local started, succeeded, failure, waiting, lead, earliest = 0, 0, nil, nil, nil, nil
     for _, seen in ipairs(view.pods) do
       local reading, name = seen.reading, judge.member_name(seen.pod)
-      -- When one is evicted, the others crash for want of it.
+      -- When one is evicted, the others crash for want of it. When one crashes, their Job deletes the others.
+      local is_cause = reading.reason == "Preempted" and not seen.outlived_failure
+      local is_effect = reading.reason == "Preempted" and seen.outlived_failure
       if
-        reading.state == "Failed" and (not failure or reading.reason == "Preempted" and failure.reason ~= "Preempted")
+        reading.state == "Failed"
+        and not is_effect
+        and (not failure or is_cause and failure.reason ~= "Preempted")
       then
         failure = tables.merge(reading, { message = ("%s: %s"):format(name, reading.message), pod = seen.pod })
       end

@@ -85,13 +85,18 @@ function check.no_extras(call, fn)
   end
 end
 
+--- Each checked method as it was, for kf.map, which gives its function a position too.
+---@type table<function, function>
+check.unchecked = {}
+
 --- The same for methods.
 ---@param class table
 ---@param object string What a message calls one of its objects.
 ---@param methods string Their names, with spaces between.
 function check.methods(class, object, methods)
   for method in methods:gmatch("%S+") do
-    class[method] = check.no_extras(object .. ":" .. method, class[method])
+    local checked = check.no_extras(object .. ":" .. method, class[method])
+    class[method], check.unchecked[checked] = checked, class[method]
   end
 end
 

@@ -57,7 +57,7 @@ local function newest_own(run)
   end
   if linked then return id_of(linked) end
   if unowned then
-    run.log:write("info", ("run %s has no owner, so it is chosen by the script's name alone"):format(id_of(unowned)))
+    run.log:write("warn", ("run %s has no owner, so it is chosen by the script's name alone"):format(id_of(unowned)))
     return id_of(unowned)
   end
   if #others == 0 then

@@ -6,7 +6,7 @@ local tasks = require "kflua.task"
 
 local events = {}
 
----@alias kflua.EventName "step.waiting"|"step.started"|"step.retrying"|"step.succeeded"|"step.failed"|"run.finished"
+---@alias kflua.EventName "step.waiting"|"step.started"|"step.retrying"|"step.succeeded"|"step.failed"|"step.adopted"|"run.finished"
 
 ---@class kflua.Event
 ---@field event kflua.EventName
@@ -21,8 +21,15 @@ local events = {}
 
 ---@alias kflua.Handlers { name: string, fn: fun(event: kflua.Event) }[]
 
-local known =
-  check.one_of("step.waiting", "step.started", "step.retrying", "step.succeeded", "step.failed", "run.finished")
+local known = check.one_of(
+  "step.waiting",
+  "step.started",
+  "step.retrying",
+  "step.succeeded",
+  "step.failed",
+  "step.adopted",
+  "run.finished"
+)
 
 ---@type kflua.Handlers
 local for_every_run = {}

@@ -34,6 +34,7 @@ local tables = require "kflua.base.tables"
 ---@field fingerprint string
 ---@field parts? table<string, string> Of the fingerprint. Format 1 has none, and no `dependencies`.
 ---@field dependencies? string The digest of all the steps that it waited for; `after` may list only some.
+---@field limits? string The digest of its resources, retries and timeouts.
 ---@field serial integer Of its latest execution, among all the run's.
 ---@field since integer The same of the first execution with this identity.
 ---@field is_retired? boolean It was of a trial that its search no longer has.
@@ -93,8 +94,8 @@ end
 ---@param entry table
 ---@return string line
 function History.encode(entry)
-  local ok, json = pcall(core.json.encode, entry)
-  return (ok and json or core.json.encode(spell_out(entry))) .. "\n"
+  local ok, json = pcall(core.encode_exact, entry)
+  return (ok and json or core.encode_exact(spell_out(entry))) .. "\n"
 end
 
 local APPLY = {}
@@ -127,7 +128,7 @@ function APPLY.adopt(self, entry)
   local step = self.steps[entry.step]
   if step.is_retired then self.order[#self.order + 1] = entry.step end
   step.fingerprint, step.parts, step.dependencies = entry.fingerprint, entry.parts, entry.dependencies
-  step.is_retired = nil
+  step.limits, step.is_retired = step.limits or entry.limits, nil
 end
 
 ---@param self kflua.RunHistory

@@ -132,7 +132,7 @@ function Run:begin(found)
   if found then
     lease:take(found, self.log)
   else
-    lease:create(self.options.script, { params = core.json.encode(self.given) }, self:origin())
+    lease:create(self.options.script, { params = core.encode_exact(self.given) }, self:origin())
   end
   self.lease = lease
   lease:keep(
@@ -144,7 +144,7 @@ function Run:begin(found)
     self.given = tables.merge(core.json.decode(lease.header.data.params or "{}"), self.given)
     lease:update {
       format = require("kflua.run.header").FORMAT,
-      params = core.json.encode(self.given),
+      params = core.encode_exact(self.given),
       driver = not self:session().settings.driver_pod and core.null or nil,
     }
   end
@@ -256,10 +256,7 @@ end
 ---@return kflua.Error? failure Of the first step that failed with nobody asking.
 function Run:unheeded_failure()
   for _, step in ipairs(self.order) do
-    local is_unheeded = not step.heeded and step.result and step.result.state == "Failed"
-    if is_unheeded and not context.is_under(step.branch, function(branch) return branch.has_lost end) then
-      return step:failure()
-    end
+    if step:is_unheeded_failure() then return step:failure() end
   end
 end
 

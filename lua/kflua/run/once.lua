@@ -4,6 +4,13 @@ local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
+---@param step kflua.Step
+---@param branch kflua.Branch
+---@return boolean
+local function was_started_in(step, branch)
+  return context.is_under(step.branch, function(each) return each == branch end)
+end
+
 --- The steps from outside that the function has waited for, directly or through steps of its own.
 ---@param run kflua.Run
 ---@param branch kflua.Branch
@@ -14,8 +21,7 @@ local function awaited(run, branch, history)
   local function visit(name)
     if seen[name] then return end
     seen[name] = 0
-    local is_own = context.is_under(run.steps[name].branch, function(each) return each == branch end)
-    if not is_own then return table.insert(names, name) end
+    if not was_started_in(run.steps[name], branch) then return table.insert(names, name) end
     for earlier in pairs(run.steps[name].history) do
       visit(earlier)
     end
@@ -27,31 +33,59 @@ local function awaited(run, branch, history)
   return names
 end
 
+--- The record's value `began/NAME`.
+---@class kflua.OnceRecord
+---@field is_calling? boolean It has not raised.
+---@field after? string[] See `awaited`.
+---@field pending? string[] Steps of its own that the function left running, or whose failure it did not see.
+---@field first? string The first step of its own.
+
 ---@param run kflua.Run
 ---@param name string
 ---@param fn function
 local function call(run, name, fn)
-  local record, branch, history = run.record, context.new_branch(), {}
-  record:flush(record:add { type = "value", key = "began/" .. name, value = { is_calling = true } })
-  local results = table.pack(pcall(tasks.group, function()
+  local record, branch, history, earlier = run.record, context.new_branch(), {}, #run.order
+  local function note(began) return record:add { type = "value", key = "began/" .. name, value = began } end
+  local pending = tables.dig(record.history.values, "began/" .. name, "pending")
+  record:flush(note { is_calling = true, pending = pending })
+  local ok, json = tasks.try(tasks.group, function()
     local _ <close> = context.enter(branch, {})
-    local values = table.pack(fn())
+    local results, boxes = table.pack(fn()), core.list()
+    for i = 1, results.n do
+      boxes[i] = core.list { results[i] } -- each in a list of its own, which is empty for a nil
+    end
     history = context.get().history
-    return table.unpack(values, 1, values.n)
-  end))
+    local is_data, text = pcall(core.encode_exact, boxes)
+    return is_data and text or core.misuse("the value cannot be recorded: " .. tostring(text))
+  end)
   context.observe(branch.latest)
-  if not results[1] then
-    if not core.cancelled() then record:add { type = "value", key = "began/" .. name, value = core.object() } end
-    error(results[2], 0)
+  if not ok then note(core.object { pending = pending }) end
+  tasks.unwrap(ok, json)
+
+  local began = { after = awaited(run, branch, history), pending = core.list() }
+  for position = earlier + 1, #run.order do
+    local step = run.order[position]
+    if was_started_in(step, branch) then
+      began.first = began.first or step.name
+      if not step.task:done() or step:is_unheeded_failure() then table.insert(began.pending, step.name) end
+    end
   end
-  local boxes = core.list() -- each result in a list of its own, which is empty for a nil
-  for i = 2, results.n do
-    boxes[i - 1] = core.list { results[i] }
-  end
-  local ok, json = pcall(core.json.encode, boxes)
-  if not ok then core.misuse("the value cannot be recorded: " .. tostring(json)) end
+  note(tables.merge(began, { is_calling = true })) -- first, as a kill may come between the two
   record:add { type = "value", key = "once/" .. name, value = core.json.decode(json) }
-  record:add { type = "value", key = "began/" .. name, value = { after = awaited(run, branch, history) } }
+end
+
+--- Why a function that an earlier driver has called must be called again.
+---@param history kflua.RunHistory
+---@param name string
+---@return string?
+local function reason_to_repeat(history, name)
+  local began = history.values["began/" .. name] or {}
+  if not history.values["once/" .. name] then return began.is_calling and "had begun and never returned" or nil end
+  for _, step in ipairs(began.pending or {}) do
+    if tables.dig(history.steps, step, "result", "state") ~= "Succeeded" then
+      return ("left the step %s unfinished"):format(step)
+    end
+  end
 end
 
 ---@param run kflua.Run
@@ -62,18 +96,23 @@ return function(run, name, fn)
   if run.once[name] and not context.get().retrying then
     core.misuse(("kf.once: the name '%s' is used twice"):format(name))
   end
+  local is_retried = run.once[name]
   run.once[name] = true
   local preview = run:session().preview
   if preview then preview:stop(("the side effect '%s'"):format(name)) end
 
-  local values = run:open(true).record.history.values
-  local began = values["began/" .. name] or {}
-  if not values["once/" .. name] then
-    if began.is_calling then
-      run.log:write("warn", ("kf.once: '%s' had begun and never returned, so it is called again"):format(name))
-    end
+  local history = run:open(true).record.history
+  local values, reason = history.values, not is_retried and reason_to_repeat(history, name)
+  if reason then run.log:write("warn", ("kf.once: '%s' %s, so it is called again"):format(name, reason)) end
+  if reason or not values["once/" .. name] then
     call(run, name, fn)
   else
+    local began = values["began/" .. name] or {} ---@type kflua.OnceRecord
+    local first = history.steps[began.first]
+    if first and run.workspace:was_lost_to(first, function() return true end) then
+      local warning = "kf.once: the workspace that the steps of '%s' ran in is gone, and they do not run again"
+      run.log:write("warn", warning:format(name))
+    end
     -- What follows still comes after the steps that the function waited for.
     for _, step in ipairs(tables.map(began.after, function(each) return run.steps[each] end)) do
       step:join()

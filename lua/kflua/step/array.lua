@@ -261,7 +261,8 @@ function Array:complete(step, result)
       unit and unit.identity == self:identity(step, index) and unit.result
         or { state = "Cancelled", message = "it never ran" }
     )
-    result.items[index + 1], result.outputs[index + 1] = item, item.state == "Succeeded" and item.outputs or core.null
+    result.items[index + 1], result.outputs[index + 1] = item, core.null
+    if item.state == "Succeeded" then result.outputs[index + 1] = item.outputs end
   end
 end
 

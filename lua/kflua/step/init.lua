@@ -12,6 +12,7 @@ local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
 local MAX_RECORDED_DEPENDENCIES = 50
+local LIMITS = { "cpu", "memory", "gpus", "shm", "retries", "timeout", "start_timeout" }
 local FATAL = tables.set "Unavailable Unauthorized TLS Storage LeaseLost"
 
 --- What makes one kind of step.
@@ -138,7 +139,7 @@ end
 function Step:describe(entry)
   local record, facts = self.run.record, self.facts
   if self.bundle then self.bundle:list_in(record) end
-  entry.step, entry.dependencies = self.name, facts.dependencies
+  entry.step, entry.dependencies, entry.limits = self.name, facts.dependencies, facts.limits
   entry.fingerprint, entry.parts = facts.fingerprint.digest, facts.fingerprint.parts
   return record:add(entry)
 end
@@ -221,8 +222,9 @@ function Step:finish(result)
   end
   result = self:take_result(result)
   self:show()
-  if self.adopted or result.state == "Cancelled" then return end
+  if result.state == "Cancelled" then return end
   context.observe(self.stamp) -- for the steps that a handler starts
+  if self.adopted then return self:emit("step.adopted", { reason = result.reason, result = result }) end
   if not self.started and result.started_at then self:emit("step.started", {}) end
   self:emit(
     result.state == "Failed" and "step.failed" or "step.succeeded",
@@ -295,6 +297,13 @@ function Step:join()
   end
   self.result = Step.present { state = "Cancelled", message = "it was cancelled" }
   return self.result
+end
+
+--- Whether it has failed with nobody asking, and not as the loser of a race.
+---@return boolean
+function Step:is_unheeded_failure()
+  if self.heeded or not self.result or self.result.state ~= "Failed" then return false end
+  return not context.is_under(self.branch, function(branch) return branch.has_lost end)
 end
 
 --- The error that stands for a result that is no success.
@@ -378,6 +387,7 @@ function Step:gather_facts(traits, is_retried)
     dependencies = context.digest(current.history),
     latest = not is_retried and current.latest or nil,
     scope = tables.digest(spec.scope or false),
+    limits = tables.digest(tables.map(LIMITS, function(name) return spec.options[name] or false end)):sub(1, 8),
     keeps_failure = keeps_failure,
     lacks_workspace = function(old) return run.workspace:was_lost_to(old, mentions_workspace) end,
     files_of = function(digest)

@@ -25,6 +25,7 @@ local plan = {}
 ---@field dependencies string The digest of that.
 ---@field latest? kflua.Stamp Of all the steps that its task has heard of.
 ---@field scope string
+---@field limits string The digest of the options by which the same step may fail or not.
 ---@field keeps_failure boolean
 ---@field lacks_workspace fun(old: kflua.StepRecord): boolean
 ---@field files_of fun(digest: string): table<string, string>?
@@ -96,7 +97,10 @@ function plan.make(old, facts)
   local state = old.result and old.result.state
   local same = { action = "adopt", identity = old.identity, execution = old.execution, old = old }
   if not state then return tables.merge(same, { action = "continue", reason = "adopted, and carries on" }) end
-  if old.scope == facts.scope and (state == "Succeeded" or facts.keeps_failure) then return same end
+  local has_new_limits = state == "Failed" and (old.limits or facts.limits) ~= facts.limits
+  if old.scope == facts.scope and (state == "Succeeded" or facts.keeps_failure and not has_new_limits) then
+    return same
+  end
   if state == "Succeeded" then
     return plan.again(old, "extend", "carries on, because what is asked of it has changed")
   end

@@ -180,6 +180,7 @@ function tasks.map(items, options, fn)
   local width = check.options("kf.map", options, map_options).parallelism or run and run:default_parallelism() or #items
   local results, histories, branch = core.list(), {}, context.new_branch()
   local _ <close> = tables.closer(function() context.observe(branch.latest) end)
+  fn = check.unchecked[fn] or fn
   ---@cast fn function
   local function run_item(i)
     local _ <close> = context.enter(branch, { path = path .. "/" .. i, turns = 0 })

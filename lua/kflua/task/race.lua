@@ -13,6 +13,7 @@ local TWIN_SECONDS = 1 -- for the favourite to finish, once another branch has g
 ---@field position integer
 ---@field history? string The digest of the steps that the winner had waited for, if it had.
 ---@field result? string The digest of its result, if that tells it from others.
+---@field seconds? number How long it took.
 ---@field sleeps? table<string, true>[] How long each branch slept.
 
 ---@class kflua.Race
@@ -21,6 +22,8 @@ local TWIN_SECONDS = 1 -- for the favourite to finish, once another branch has g
 ---@field package is_open boolean
 ---@field private has_favourite_ended? boolean
 ---@field private successes kflua.RaceRecord[] In the order of their ends.
+---@field private began number
+---@field private has_new_step? boolean Another branch than the favourite has one, or a changed one.
 ---@field private errors any[]
 ---@field private sleeps table<string, true>[]
 ---@field private changed kflua.core.Signal
@@ -41,6 +44,7 @@ function Race:gate(position)
   local sleeps = self.sleeps[position]
   local gate = {}
   function gate.admit(plan)
+    if plan.action == "start" and position ~= tables.dig(self.recorded, "position") then self.has_new_step = true end
     if self.is_open then return end
     if position == self.recorded.position or plan.action ~= "retry" and plan.action ~= "continue" then self:open() end
     while not self.is_open do
@@ -84,8 +88,11 @@ function Race:await(position)
   local ok, result = tasks.try(entry.wait, entry)
   if ok then
     local history = context.get().history
-    local success = { position = position, result = digest_of(result) }
+    local success = { position = position, result = digest_of(result), seconds = core.now() - self.began }
     if history ~= before then success.history = context.digest(history) end
+    if self:is_like_recorded(success) and not tables.dig(context.branch_of, entry, "is_working") then
+      success.seconds = self.recorded.seconds or success.seconds
+    end
     self.successes[#self.successes + 1] = success
   else
     self.errors[#self.errors + 1] = { result }
@@ -112,6 +119,23 @@ function Race:await_recorded()
   end
 end
 
+--- An adopted winner takes no time. Against a branch that has changed, it is given the time that it once took.
+---@private
+---@return kflua.RaceRecord? winner Nil if all have failed.
+function Race:await_quickest()
+  while true do
+    local quickest
+    for _, success in ipairs(self.successes) do
+      if not quickest or success.seconds < quickest.seconds then quickest = success end
+    end
+    if #self.successes + #self.errors == #self.list then return quickest end
+    local left = quickest and self.began + quickest.seconds - core.now()
+    if left and (left <= 0 or not self.has_new_step) then return quickest end
+    if not self.is_open then self:open() end
+    self.changed:wait(left)
+  end
+end
+
 --- Raises the first error if every entry fails.
 ---@package
 ---@return kflua.RaceRecord
@@ -121,14 +145,10 @@ function Race:finish()
     waiters[position] = core.spawn("vital", self.await, self, position)
   end
   local winner = self:await_recorded()
-  if not winner and not self.successes[1] then self:open() end
-  while not winner and not self.successes[1] and #self.errors < #self.list do
-    self.changed:wait()
-  end
+  if not winner or self.has_new_step then winner = self:await_quickest() end
   for _, waiter in ipairs(waiters) do
     waiter:cancel()
   end
-  winner = winner or self.successes[1]
   if not winner then error(self.errors[1][1], 0) end
   return tables.merge(winner, { sleeps = core.copy(self.sleeps) })
 end
@@ -138,6 +158,7 @@ end
 ---@return kflua.Race
 function Race.new(list, recorded)
   local self = { list = list, recorded = recorded, successes = {}, errors = {}, sleeps = {}, changed = core.signal() }
+  self.began = core.now()
   self.is_open, self.branch = not (recorded and list[recorded.position]), {}
   setmetatable(self, Race)
   for position, entry in ipairs(list) do

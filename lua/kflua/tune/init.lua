@@ -141,7 +141,7 @@ end
 ---@param trial kflua.Trial
 ---@param reason string
 function Tuning:rewind(step, trial, reason)
-  reason = ("trial %d %s"):format(trial.number, reason)
+  reason = ("trial %d%s %s"):format(trial.number, reason:find("^trial") and ":" or "", reason)
   if step.adopted then
     step:begin(plans.again(step.plan.old, "extend", reason))
   else
@@ -197,6 +197,7 @@ function Tuning:recall(step)
   for number, trial in ipairs(trials) do
     if may_end_early and decide.verdict(experiment, self.trials) then return end
     self.trials[number] = trial
+    search.restore(self.sampler, trial)
     search.replay_ask(self.sampler, trial)
     if trial.state == "Failed" and had_failed then
       self:reopen(step, trial)
@@ -348,6 +349,9 @@ function tune.start(run, fields)
     run = function(step) return self:perform(step) end,
     complete = function(_, result)
       result.trials, result.trial_count = recorded.trials(run.record.history, name), nil
+      for _, trial in ipairs(result.trials) do
+        search.restore(self.sampler, trial)
+      end
       result.best = core.copy(decide.best(experiment, result.trials))
       result.metrics = result.best and result.best.metrics or result.metrics
     end,

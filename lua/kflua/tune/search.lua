@@ -103,6 +103,21 @@ function Search:locate(params)
   return ("n"):rep(#numbers):pack(table.unpack(numbers)), numbers
 end
 
+--- Makes recorded parameters what `ask` gave. Format 1 has 1 for 1.0.
+---@package
+---@param params table
+function Search:restore(params)
+  local _, numbers = self:locate(params)
+  for j, name in ipairs(self.names) do
+    local dimension = self.dimensions[j]
+    if dimension.choices then
+      params[name] = space_of.to_param(dimension, numbers[j])
+    elseif not dimension.is_whole then
+      params[name] = params[name] + 0.0
+    end
+  end
+end
+
 --- Gives nil and "exhausted" when no new point is left; with hyperband, nil and "waiting" until a rung has been told.
 ---@return table<string, any>? params
 ---@return string? why
@@ -188,6 +203,12 @@ end
 ---@param trial kflua.Trial
 function search.report(sampler, trial)
   if trial.value or getmetatable(sampler) == Search then sampler:tell(core.copy(trial.params), trial.value) end
+end
+
+---@param sampler kflua.Search
+---@param trial kflua.Trial From a record.
+function search.restore(sampler, trial)
+  if getmetatable(sampler) == Search then sampler:restore(trial.params) end
 end
 
 --- Brings a sampler to where it was after it had suggested a recorded trial.
