@@ -63,6 +63,11 @@ local PRINTERS = {
   "cat <<EOF | head -c -1\n$(printf '<%s>' @)\nEOF\n:",
   'sh -c \'printf "<%s>" "$1"\' sh @',
   "printf '<%s>' @>&1",
+  "(trap 'printf \"<%s>\" @' EXIT)",
+  "A=b timeout 60 sh -ec 'printf %s \"<@>\"'",
+  "bash -c \"printf %s '<@>'\"",
+  "eval \"printf '<%s>' @\"",
+  "sh <<'END'\nprintf '<%s>' @\nEND\n:",
 }
 
 -- Each keeps the output of the code at its @.
@@ -160,8 +165,13 @@ describe("a placeholder", function()
   end)
 
   local UNSAFE = {
-    "cat <<'EOF'\n{{item}}\nEOF",
-    "cat <<\\EOF\n{{item}}\nEOF",
+    'CMD="echo {{item}}"; sh -c "$CMD"',
+    'export A={{item}}; B="echo ${A}"; eval "$B"',
+    'cat >r.sh <<EOF\necho "{{item}}"\nEOF\nsh r.sh',
+    "cat <<'EOF' >$D/r\necho {{item}}\nEOF\n. \"${D}/r\"",
+    "{ echo echo {{item}}; } >r.sh; chmod +x r.sh; ./r.sh",
+    "echo echo {{item}} | tee r.sh; cat r.sh | sh",
+    "sudo sh -c 'echo {{item}}'",
     "cat <<E{{item}}\nE{{item}}",
     "echo $(({{item}} * 2))",
     "(( {{item}} > 1 ))",
@@ -175,8 +185,6 @@ describe("a placeholder", function()
     'echo "`echo \\"{{item}}\\"`"',
     "eval echo {{item}}",
     'eval "$(echo {{item}})"',
-    "trap 'echo {{item}}' EXIT",
-    "if true; then A=b timeout 5 sh -ec 'echo {{item}}'; fi",
     '$SHELL -c "echo {{item}}"',
     "echo {{item}} | xargs -I{} sh -c 'echo {}'",
     "{ echo echo {{item}}; } | sh",
@@ -210,6 +218,34 @@ describe("a placeholder", function()
     end
     assert.equal("42\n", output(render("echo $(({{item.n}} * 2))", { n = 21 })))
     assert.equal("print('s3://a b')", render({ "python3", "-c", "print('{{item}}')" }, "s3://a b")[3])
+  end)
+
+  it("is taken by an interpreter wherever it cannot be misread", function()
+    for _, value in ipairs { "https://x.test/a?b=1&c=2", "a (1).csv", "s3://b/*.parquet", "a%20b", "me@x.test", "Hi!" } do
+      for _, code in ipairs {
+        [[awk 'BEGIN { print "{{item}}" }']],
+        [[perl -le "print '{{item}}'"]],
+        [[python3 -c "print(f'{{item}}')"]],
+        [[X={{item}}; python3 -c "print('$X')"]],
+        "python3 <<'EOF'\n# it's\nprint('{{item}}')\nEOF",
+      } do
+        assert.equal(value .. "\n", output(render(code, value)), code)
+      end
+    end
+    assert.equal("[1, 2]\n", output(render({ "python3", "-c", "print({{item}})" }, { 1, 2 })))
+    assert.equal("50% (a)\n", output(render('echo x | sed "s|x|{{item}}|"', "50% (a)")))
+    assert.equal(HOSTILE .. "\n", output(render("cat <<'EOF'\n{{item}}\nEOF", HOSTILE)))
+    assert_refused("cat <<'EOF'\n{{item}}\nEOF", "a\nEOF\necho no")
+    assert_refused([[sh -c "echo '{{item}}' | sh"]], "a; b")
+    assert.equal("/al@corp\n", output(render("echo ${x:={{item}}}", "/al@corp")))
+    assert_refused('sed "s|x|{{item}}|"', "a&b")
+    assert_refused({ "perl", "-e", 'print "{{item}}"' }, "me@x.test")
+    assert_refused({ "ruby", "-e", 'puts "{{item}}"' }, "#{1}")
+    assert_refused({ "php", "-r", 'echo "{{item}}";' }, "$a")
+    assert_refused({ "node", "-p", "`{{item}}`" }, "${1}")
+    assert_refused({ "python3", "-c", "print(f'{{item}}')" }, "{1}")
+    assert_refused({ "python3", "-c", "print(f'{ {{item}} }')" }, "f()")
+    assert_refused({ "python3", "-c", "os.system('echo {{item}}')" }, "a; b")
   end)
 
   it("is refused where even a plain word would be syntax", function()

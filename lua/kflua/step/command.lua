@@ -9,7 +9,6 @@ local command = {}
 local PLACEHOLDER = "{{%s*(%l+)(%.?[^%s{}]*)%s*}}"
 local FOR_ARRAYS = { index = true, item = true }
 local KNOW_ANSI_QUOTES = tables.set "bash rbash ksh mksh zsh"
-local CLEAR_ENVIRONMENT = tables.set "doas docker kubectl podman runuser su sudo"
 local WAYS_THAT_WORK = 'Pass it in `env`, as in env = { VALUE = "%s" }, and read that variable; or make the command a '
   .. "list, with the value as an argument of its own"
 
@@ -143,21 +142,6 @@ function command.literal(text)
   return (text:gsub("%$+[(\x80-\xFF]?", function(run) return #run > 1 and run:gsub("%$", "$$") or run end))
 end
 
---- Whether a wrapper starts the word at `at` without the container's variables.
----@param words string[]
----@param at integer
----@return boolean
-local function loses_environment(words, at)
-  local is_after_env = false
-  for i = 1, at - 1 do
-    local word, name = words[i], interpreters.name(words[i])
-    if CLEAR_ENVIRONMENT[name] then return true end
-    if is_after_env and (word == "-" or word:find("^%-%a-i") or word == "--ignore-environment") then return true end
-    is_after_env = is_after_env or name == "env"
-  end
-  return false
-end
-
 ---@param words string[]
 ---@param values kflua.Placeholders
 ---@param env table<string, string> Gets the variables that shell code needs.
@@ -171,7 +155,7 @@ local function fill_words(words, values, env)
     local code = codes[i]
     if code and code.is_posix and not codes[code.at] then
       local text, names = fill_shell_code(word, code.program, values, env)
-      if loses_environment(filled, code.at) then
+      if interpreters.loses_environment(filled, code.at) then
         for _, name in ipairs(names) do
           text = ("%s='%s'; %s"):format(name, env[name]:gsub("'", [['\'']]), text)
         end

@@ -67,6 +67,8 @@ local COMMON = tables.set "R env flock parallel script sed ssh su watch"
 --- Long options, of any of these programs, whose value is the next word and is no code.
 local LONG_VALUED = tables.set "--assign --field-separator --import --input-type --jobs --loader --require --threads"
 
+local CLEAR_ENVIRONMENT = tables.set "doas docker kubectl podman runuser ssh su sudo"
+
 local STANDARD_INPUT = tables.set "- /dev/stdin /dev/fd/0"
 
 --- A word that is code.
@@ -85,6 +87,21 @@ local STANDARD_INPUT = tables.set "- /dev/stdin /dev/fd/0"
 ---@param word string
 ---@return string
 function interpreters.name(word) return (word:match("^.*/(.*)$") or word):match("^(%a+)[%d.-]*$") or "" end
+
+--- Whether a wrapper starts the word at `at` without the container's variables.
+---@param words string[]
+---@param at integer
+---@return boolean
+function interpreters.loses_environment(words, at)
+  local is_after_env = false
+  for i = 1, at - 1 do
+    local word, name = words[i], interpreters.name(words[i])
+    if CLEAR_ENVIRONMENT[name] then return true end
+    if is_after_env and (word == "-" or word:find("^%-%a-i") or word == "--ignore-environment") then return true end
+    is_after_env = is_after_env or name == "env"
+  end
+  return false
+end
 
 --- In a POSIX shell -c takes no value: the code is the first operand, after any number of options.
 ---@param words string[]
@@ -178,7 +195,7 @@ function interpreters.read(words)
     end
     if first == "xargs" and (word:find("^%-%w-[Ii]") or word:find("^%-%-replace")) then replaces = true end
     if is_command and runs_input and first ~= "xargs" then
-      reading.input = { program = name, at = at, is_shell = SHELLS[name] or syntax.is_shell }
+      reading.input = { program = name, at = at, is_posix = SHELLS[name], is_shell = SHELLS[name] or syntax.is_shell }
     end
   end
   local position, code = next(reading.code)

@@ -6,11 +6,21 @@ local syntax = {}
 --- After these a command begins.
 local KEYWORDS = tables.set "! { do elif else if then time until while"
 local OPENERS = tables.set "{ case for if select until while"
+local DECLARATIONS = tables.set "declare export local readonly typeset"
 local CLOSERS = tables.set "} done esac fi"
+
+--- What a piece of code has as a whole.
+---@class kflua.ShellScript
+---@field commands kflua.ShellCommand[]
+---@field uses table<string, kflua.ShellPlace[]> Where each variable is expanded.
 
 --- A simple command.
 ---@class kflua.ShellCommand
 ---@field words string[] Without their quotes, and with `$` for each expansion. Assignments before it are left out.
+---@field sources string[] The same words with their expansions spelled out, to tell whether two name one file.
+---@field output? string The file that it writes to, spelled likewise.
+---@field input? string The file that it reads.
+---@field script kflua.ShellScript
 ---@field next? kflua.ShellCommand What its output is piped to.
 ---@field outer? kflua.ShellPlace Where its output is substituted.
 ---@field is_test? boolean It is within [[ ]].
@@ -23,9 +33,12 @@ local CLOSERS = tables.set "} done esac fi"
 ---@field before? string The word or the here-document up to it, without quotes.
 ---@field is_input? boolean It is in a here-document or a here-string.
 ---@field delimiter? string Of the here-document that it is in.
+---@field document? string The text of that here-document, if it is quoted.
+---@field variable? string The variable that it is assigned to.
+---@field in_backticks? boolean
 ---@field splits? boolean The shell splits the expansion that it is in.
 ---@field glued? "dollar"|"name"|"escape" What it would become a part of, by following it directly.
----@field obstacle? string Why no variable can stand there, as in "it is in a quoted here-document".
+---@field obstacle? string Why no variable can stand there, as in "it is in arithmetic".
 
 ---@class kflua.ShellReader
 ---@field code string
@@ -34,6 +47,8 @@ local CLOSERS = tables.set "} done esac fi"
 ---@field ends table<integer, integer> For the start of each placeholder, the position after it.
 ---@field places table<integer, kflua.ShellPlace>
 ---@field is_bash boolean
+---@field script kflua.ShellScript
+---@field in_backticks? boolean
 ---@field text string[] The pieces of the word that is being read.
 ---@field documents { delimiter: string, is_quoted: boolean, strips: boolean, place: kflua.ShellPlace }[] They begin on the next line.
 ---@field doubt? string Why the rest cannot be read with certainty.
@@ -62,10 +77,20 @@ end
 function Reader:placeholder(place, fields)
   local after = self.ends[self.at]
   if not after then return false end
-  self.places[self.at] = tables.merge(place, { before = table.concat(self.text), obstacle = self.doubt }, fields)
+  local context = { before = table.concat(self.text), obstacle = self.doubt, in_backticks = self.in_backticks }
+  self.places[self.at] = tables.merge(place, context, fields)
   table.insert(self.text, self.code:sub(self.at, after - 1))
   self.at = after
   return true
+end
+
+--- Notes that the variable whose name begins here is expanded.
+---@param place kflua.ShellPlace
+function Reader:use(place)
+  local name, uses = self:peek("^[%a_][%w_]*"), self.script.uses
+  if not name then return end
+  uses[name] = uses[name] or {}
+  table.insert(uses[name], tables.merge(place, { before = table.concat(self.text):sub(1, -2) }))
 end
 
 --- Takes a placeholder, or one character as it is.
@@ -87,6 +112,8 @@ end
 ---@param place kflua.ShellPlace
 function Reader:escape(place)
   if self:placeholder(place, { obstacle = "it follows a backslash" }) or self:take("^\n") then return end
+  local kept = place.delimiter and "^[^$`\\]" or '^[^$`\\"]'
+  if place.quote == "double" and self:peek(kept) then table.insert(self.text, "\\") end
   table.insert(self.text, self:take("^.") or "")
 end
 
@@ -106,7 +133,7 @@ function Reader:ansi_quotes(place)
   while self.at <= self.stop and not self:take("^'") do
     if self:take("^\\") then
       if self:peek("^'") and not self.is_bash then self.doubt = "it follows $'\\'', which shells read differently" end
-      if not self:placeholder(place, { glued = "escape" }) then self:take("^.") end
+      if not self:placeholder(place, { glued = "escape" }) then table.insert(self.text, self:take("^.") or "") end
     else
       self:literal(place)
     end
@@ -156,6 +183,7 @@ end
 ---@param place kflua.ShellPlace
 function Reader:parameter(place)
   local inner = tables.merge(place)
+  self:use(place)
   self:take("^[#!]?[%w_]*")
   if self:take("^%[") then self:arithmetic(place, "^%[", "^%]") end
   self:take("^[@*]")
@@ -185,7 +213,9 @@ function Reader:backticks(place)
     end
     close = close + 1
   end
+  self.in_backticks = true
   self:within(close - 1, function() self:commands(place) end)
+  self.in_backticks = nil
   self.at, self.doubt = close + 1, doubt
 end
 
@@ -212,7 +242,9 @@ function Reader:expansion(place)
     self:arithmetic(place, "^%[", "^%]")
   elseif place.quote == "none" and self:take("^'") then
     self:ansi_quotes(place)
-  elseif self:take("^[%a_][%w_]*") then
+  elseif self:peek("^[%a_]") then
+    self:use(place)
+    self:take("^[%w_]*")
     self:placeholder(place, { glued = "name" })
   else
     self:take("^[$#]")
@@ -269,7 +301,7 @@ function Reader:here_documents()
     end
     local after, place = self.at, tables.merge(document.place, { delimiter = document.delimiter })
     if document.is_quoted then
-      place.quote, place.obstacle = "single", "it is in a quoted here-document"
+      place.quote, place.document = "single", self.code:sub(start, body_end)
     end
     self.at, self.text = start, {}
     self:within(body_end, function()
@@ -283,15 +315,26 @@ function Reader:here_documents()
   self.documents = {}
 end
 
----@param command kflua.ShellCommand
-function Reader:redirection(command)
-  local operator = self:take("^<<[<-]?") or self:take("^&?[<>][>&|]?")
+---@param source string
+---@return string
+local function spelling(source) return (source:gsub("['\"]", ""):gsub("%${([%w_]+)}", "$%1"):gsub("^%./", "")) end
+
+---@param list kflua.ShellList
+function Reader:redirection(list)
+  local command, is_standard = list.command, not self.code:find("^[2-9]", self.at - 1)
+  local operator = self:take("^<<[<-]?") or self:take("^&?[<>][>&|]?") or ""
   local place = { quote = "none", command = command, is_input = operator == "<<<" }
   local is_document = operator == "<<" or operator == "<<-"
   if is_document then place.obstacle = "it is in the delimiter of a here-document" end
   if operator == ">&" or operator == "<&" then place.obstacle = "it names a descriptor" end
   self:take("^[ \t]*")
   local text, source = self:word(place)
+  if operator == "<" then command.input = spelling(source) end
+  if is_standard and operator:find("^&?>[>|]?$") then
+    for i = list.piped, #list.all do
+      list.all[i].output = list.all[i].output or spelling(source)
+    end
+  end
   if not is_document then return end
   if source:find("^[^'\"\\]*%$") then text = source end
   table.insert(self.documents, {
@@ -309,11 +352,13 @@ end
 ---@field open { keyword: string, first: integer }[] The compound commands that have not ended.
 ---@field piped integer The first of the commands whose output a `|` here would take.
 ---@field outer? kflua.ShellPlace
+---@field script kflua.ShellScript
 ---@field in_test? boolean
 
 ---@param list kflua.ShellList
 local function begin_command(list)
-  list.command = { words = {}, outer = list.outer, is_test = list.in_test }
+  list.command = { words = {}, sources = {}, script = list.script, outer = list.outer, is_test = list.in_test }
+  table.insert(list.script.commands, list.command)
   table.insert(list.all, list.command)
   list.piped = #list.all
 end
@@ -331,6 +376,7 @@ function Reader:command_word(list)
   local is_assignment = #words == 0 and (self:peek("^[%a_][%w_]*%+?=") or self:peek("^[%a_][%w_]*%b[]%+?="))
   local place = { quote = "none", command = command }
   if not is_assignment then place.word = #words + 1 end
+  if is_assignment or DECLARATIONS[words[1]] then place.variable = self:peek("^[%a_][%w_]*%f[+=[]") end
   local text, source = self:word(place)
   if is_assignment or source:find("^%d+$") and self:peek("^[<>]") then return end
   if source == "[[" then
@@ -339,14 +385,17 @@ function Reader:command_word(list)
   if source == "]]" then list.in_test = nil end
   if #words == 0 and OPENERS[source] then table.insert(list.open, { keyword = source, first = #list.all }) end
   if #words == 0 and CLOSERS[source] then return end_compound(list) end
-  if #words > 0 or not KEYWORDS[source] then table.insert(words, text) end
+  if #words > 0 or not KEYWORDS[source] then
+    table.insert(words, text)
+    command.sources[#words] = spelling(source)
+  end
   if source == "in" and words[1] == "case" or source == "{" and words[1] == "function" then begin_command(list) end
 end
 
 ---@param outer? kflua.ShellPlace Where their output goes.
 ---@param in_parentheses? boolean
 function Reader:commands(outer, in_parentheses)
-  local text, list = self.text, { all = {}, open = {}, outer = outer }
+  local text, list = self.text, { all = {}, open = {}, outer = outer, script = self.script }
   if outer then list.outer = tables.merge(outer, { before = table.concat(text) }) end
   begin_command(list)
   while self.at <= self.stop do
@@ -382,7 +431,7 @@ function Reader:commands(outer, in_parentheses)
         begin_command(list)
       end
     elseif self:peek("^&?[<>]") and not self:peek("^[<>]%(") then
-      self:redirection(list.command)
+      self:redirection(list)
     elseif not (self:take("^[ \t]+") or self:take("^\\\n")) then
       self:command_word(list)
     end
@@ -395,7 +444,8 @@ end
 ---@param is_bash boolean
 ---@return table<integer, kflua.ShellPlace> places By their starts. One that ends a here-document has none.
 function syntax.places(code, ends, is_bash)
-  local fields = { code = code, at = 1, stop = #code, ends = ends, is_bash = is_bash }
+  local fields =
+    { code = code, at = 1, stop = #code, ends = ends, is_bash = is_bash, script = { commands = {}, uses = {} } }
   local reader = setmetatable(tables.merge(fields, { places = {}, text = {}, documents = {} }), Reader)
   reader:commands()
   return reader.places
