@@ -1,14 +1,12 @@
 /* One request and its reply, read whole or as a stream. A failure is returned, as nil and an error. */
+#include "http/transfer.h"
+
 #include "data/class.h"
 #include "data/error.h"
 #include "data/json.h"
-#include "http/bytes.h"
-#include "http/http.h"
 
 #include <stdlib.h>
 #include <strings.h>
-
-#define TRANSFER_TYPE "kflua.http.transfer"
 
 enum {
     MAX_REPLY = 256 << 20,
@@ -17,41 +15,29 @@ enum {
     READ_AHEAD = 256 << 10, /* of a stream, before the server is made to wait */
 };
 
-enum { SESSION = 1, METHOD, URL, HEADERS, BODY, SECONDS, IS_STREAM }; /* the arguments of start */
+enum { SESSION = 1, BODY }; /* user values */
 
-typedef struct transfer {
-    CURL *easy;
-    kf_session *session; /* NULL once it has ended */
-    kf_link link;
-    kf_signal changed;
-    struct curl_slist *request_headers, *connect_to;
-    kf_bytes headers, body;
-    long status;
-    CURLcode code;
-    int sends;
-    bool is_stream, repeatable, paused, too_large;
-    char problem[CURL_ERROR_SIZE];
-} transfer;
+static bool is_stream(const kf_transfer *t) { return t->mode != KF_WHOLE_REPLY; }
 
 static size_t on_body(char *data, size_t one, size_t size, void *self) {
     (void)one;
-    transfer *t = self;
-    if (t->is_stream && kf_bytes_unread(&t->body) - t->body.scanned >= READ_AHEAD)
+    kf_transfer *t = self;
+    if (is_stream(t) && kf_bytes_unread(&t->body) - t->body.scanned >= READ_AHEAD)
         return t->paused = true, CURL_WRITEFUNC_PAUSE;
-    t->too_large = kf_bytes_unread(&t->body) + size > (t->is_stream ? MAX_LINE : MAX_REPLY);
+    t->too_large = kf_bytes_unread(&t->body) + size > (is_stream(t) ? MAX_LINE : MAX_REPLY);
     if (t->too_large || !kf_bytes_append(&t->body, data, size)) return 0;
-    if (t->is_stream) kf_notify(&t->changed);
+    if (is_stream(t)) kf_notify(&t->changed);
     return size;
 }
 
 static size_t on_header(char *line, size_t one, size_t size, void *self) {
     (void)one;
-    transfer *t = self;
+    kf_transfer *t = self;
     if (t->headers.end + size > MAX_HEADERS || !kf_bytes_append(&t->headers, line, size)) return 0;
     if (*line != '\r' && *line != '\n') return size;
     curl_easy_getinfo(t->easy, CURLINFO_RESPONSE_CODE, &t->status);
     if (t->status < 200) t->status = 0;
-    if (t->is_stream) kf_notify(&t->changed);
+    if (is_stream(t)) kf_notify(&t->changed);
     return size;
 }
 
@@ -59,11 +45,11 @@ static size_t on_header(char *line, size_t one, size_t size, void *self) {
 static int on_send(void *self, char *remote_ip, char *local_ip, int remote_port,
                    int local_port) { /* NOLINT */
     (void)remote_ip, (void)local_ip, (void)remote_port, (void)local_port;
-    transfer *t = self;
+    kf_transfer *t = self;
     return ++t->sends > 1 && !t->repeatable ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
-static void end(transfer *t, CURLcode code) {
+static void end(kf_transfer *t, CURLcode code) {
     if (t->session) {
         curl_multi_remove_handle(t->session->multi, t->easy);
         kf_link_remove(&t->link);
@@ -87,19 +73,22 @@ void kf_transfer_ended(CURL *easy, CURLcode code) {
 
 void kf_transfers_abort(kf_session *session) {
     while (!kf_link_empty(&session->transfers))
-        end(KF_CONTAINER(session->transfers.next, transfer, link), CURLE_ABORTED_BY_CALLBACK);
+        end(KF_CONTAINER(session->transfers.next, kf_transfer, link), CURLE_ABORTED_BY_CALLBACK);
 }
 
-static transfer *check_transfer(lua_State *L) { return luaL_checkudata(L, 1, TRANSFER_TYPE); }
+static kf_transfer *check_transfer(lua_State *L) { return luaL_checkudata(L, 1, KF_TRANSFER_TYPE); }
 
-static int transfer_close(lua_State *L) {
-    transfer *t = check_transfer(L);
+void kf_transfer_close(kf_transfer *t) {
     end(t, CURLE_ABORTED_BY_CALLBACK);
     curl_slist_free_all(t->request_headers);
     curl_slist_free_all(t->connect_to);
     t->request_headers = t->connect_to = NULL;
     kf_bytes_free(&t->headers);
     kf_bytes_free(&t->body);
+}
+
+static int transfer_close(lua_State *L) {
+    kf_transfer_close(check_transfer(L));
     return 0;
 }
 
@@ -115,55 +104,44 @@ static void add_line(lua_State *L, struct curl_slist **list) {
     lua_pop(L, 1);
 }
 
-/* The handle may have served before, so each option is set whether or not this request needs it. */
-static void set_request(lua_State *L, transfer *t) {
-    size_t size;
-    const char *method = luaL_checkstring(L, METHOD), *body = luaL_optlstring(L, BODY, NULL, &size);
-    for (lua_Integer i = 1; lua_rawgeti(L, HEADERS, i) != LUA_TNIL; i++) add_line(L, &t->request_headers);
-    lua_pop(L, 1);
-    if (body) {
-        lua_pushliteral(L, "Expect:");
-        add_line(L, &t->request_headers);
-        curl_easy_setopt(t->easy, CURLOPT_POSTFIELDS, body);
-        curl_easy_setopt(t->easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
-    } else {
+void kf_transfer_add_header(lua_State *L, kf_transfer *t) { add_line(L, &t->request_headers); }
+
+kf_transfer *kf_transfer_new(lua_State *L, int session_index, kf_transfer_mode mode) {
+    session_index = lua_absindex(L, session_index);
+    kf_session *session = luaL_checkudata(L, session_index, KF_SESSION_TYPE);
+    if (!session->multi) luaL_error(L, "the session is closed");
+    kf_check_cancelled(L);
+    kf_transfer *t = kf_new_object(L, sizeof *t, 2, KF_TRANSFER_TYPE);
+    kf_signal_init(&t->changed);
+    t->mode = mode;
+    lua_pushvalue(L, session_index);
+    lua_setiuservalue(L, -2, SESSION);
+    if (session->spare_count > 0) {
+        t->easy = session->spares[--session->spare_count];
+    } else if (!(t->easy = curl_easy_duphandle(session->model))) {
+        luaL_error(L, "not enough memory");
+    }
+    return t;
+}
+
+static void set_body(lua_State *L, kf_transfer *t, int self, int body) {
+    if (!body) {
         curl_easy_setopt(t->easy, CURLOPT_POSTFIELDS, NULL);
         curl_easy_setopt(t->easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)-1);
         curl_easy_setopt(t->easy, CURLOPT_HTTPGET, 1L);
+        return;
     }
-    lua_getiuservalue(L, SESSION, 1);
-    int settings = lua_gettop(L);
-    if (lua_getfield(L, settings, "connect_to") == LUA_TSTRING) add_line(L, &t->connect_to);
-    bool is_compressed = (lua_getfield(L, settings, "compress"), lua_toboolean(L, -1)) && !t->is_stream;
-    t->repeatable = strcmp(method, "GET") == 0;
-    if (curl_easy_setopt(t->easy, CURLOPT_URL, luaL_checkstring(L, URL)) ||
-        curl_easy_setopt(t->easy, CURLOPT_CUSTOMREQUEST, method) ||
-        curl_easy_setopt(t->easy, CURLOPT_ACCEPT_ENCODING, is_compressed ? "gzip" : NULL))
-        luaL_error(L, "not enough memory");
-    curl_easy_setopt(t->easy, CURLOPT_NOBODY, (long)(strcmp(method, "HEAD") == 0));
-    curl_easy_setopt(t->easy, CURLOPT_HTTPHEADER, t->request_headers);
-    curl_easy_setopt(t->easy, CURLOPT_CONNECT_TO, t->connect_to);
-    curl_easy_setopt(t->easy, CURLOPT_TIMEOUT_MS, (long)fmin(ceil(luaL_optnumber(L, SECONDS, 0) * 1e3), 2e9));
+    size_t size;
+    const char *text = luaL_checklstring(L, body, &size);
+    lua_pushvalue(L, body); /* libcurl does not copy it */
+    lua_setiuservalue(L, self, BODY);
+    lua_pushliteral(L, "Expect:");
+    add_line(L, &t->request_headers);
+    curl_easy_setopt(t->easy, CURLOPT_POSTFIELDS, text);
+    curl_easy_setopt(t->easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
 }
 
-int kf_transfer_start(lua_State *L) {
-    kf_session *session = luaL_checkudata(L, SESSION, KF_SESSION_TYPE);
-    luaL_argcheck(L, session->multi, SESSION, "the session is closed");
-    luaL_checktype(L, HEADERS, LUA_TTABLE);
-    kf_check_cancelled(L);
-    lua_settop(L, IS_STREAM);
-    transfer *t = kf_new_object(L, sizeof *t, 2, TRANSFER_TYPE);
-    kf_signal_init(&t->changed);
-    t->is_stream = lua_toboolean(L, IS_STREAM);
-    t->easy =
-        session->spare_count ? session->spares[--session->spare_count] : curl_easy_duphandle(session->model);
-    if (!t->easy) return luaL_error(L, "not enough memory");
-    set_request(L, t);
-    lua_settop(L, IS_STREAM + 1);
-    lua_pushvalue(L, SESSION);
-    lua_setiuservalue(L, -2, 1);
-    lua_pushvalue(L, BODY); /* libcurl does not copy it */
-    lua_setiuservalue(L, -2, 2);
+static void set_callbacks(kf_transfer *t) {
     curl_easy_setopt(t->easy, CURLOPT_PRIVATE, t);
     curl_easy_setopt(t->easy, CURLOPT_ERRORBUFFER, t->problem);
     curl_easy_setopt(t->easy, CURLOPT_WRITEFUNCTION, on_body);
@@ -172,9 +150,47 @@ int kf_transfer_start(lua_State *L) {
     curl_easy_setopt(t->easy, CURLOPT_HEADERDATA, t);
     curl_easy_setopt(t->easy, CURLOPT_PREREQFUNCTION, on_send);
     curl_easy_setopt(t->easy, CURLOPT_PREREQDATA, t);
-    if (curl_multi_add_handle(session->multi, t->easy) != CURLM_OK) return luaL_error(L, "not enough memory");
+}
+
+/* The handle may have served before, so each option is set whether or not this request needs it. */
+void kf_transfer_send(lua_State *L, int self, const char *method, const char *url, int body, double seconds) {
+    int top = lua_gettop(L);
+    self = lua_absindex(L, self);
+    kf_transfer *t = lua_touserdata(L, self);
+    set_body(L, t, self, body);
+    lua_getiuservalue(L, self, SESSION);
+    kf_session *session = lua_touserdata(L, -1);
+    lua_getiuservalue(L, -1, 1);
+    int settings = lua_gettop(L);
+    if (lua_getfield(L, settings, "connect_to") == LUA_TSTRING) add_line(L, &t->connect_to);
+    lua_getfield(L, settings, "compress");
+    bool is_compressed = lua_toboolean(L, -1) && !is_stream(t);
+    lua_settop(L, top);
+
+    t->repeatable = strcmp(method, "GET") == 0;
+    if (curl_easy_setopt(t->easy, CURLOPT_URL, url) ||
+        curl_easy_setopt(t->easy, CURLOPT_CUSTOMREQUEST, method) ||
+        curl_easy_setopt(t->easy, CURLOPT_ACCEPT_ENCODING, is_compressed ? "gzip" : NULL))
+        luaL_error(L, "not enough memory");
+    curl_easy_setopt(t->easy, CURLOPT_NOBODY, (long)(strcmp(method, "HEAD") == 0));
+    curl_easy_setopt(t->easy, CURLOPT_HTTPHEADER, t->request_headers);
+    curl_easy_setopt(t->easy, CURLOPT_CONNECT_TO, t->connect_to);
+    curl_easy_setopt(t->easy, CURLOPT_TIMEOUT_MS, (long)fmin(ceil(seconds * 1e3), 2e9));
+    set_callbacks(t);
+    if (curl_multi_add_handle(session->multi, t->easy) != CURLM_OK) luaL_error(L, "not enough memory");
     t->session = session;
     kf_link_append(&session->transfers, &t->link);
+}
+
+int kf_transfer_start(lua_State *L) {
+    enum { METHOD = 2, URL, HEADERS, TEXT, SECONDS, IS_STREAM };
+    const char *method = luaL_checkstring(L, METHOD), *url = luaL_checkstring(L, URL);
+    luaL_checktype(L, HEADERS, LUA_TTABLE);
+    lua_settop(L, IS_STREAM);
+    kf_transfer *t = kf_transfer_new(L, 1, lua_toboolean(L, IS_STREAM) ? KF_STREAM : KF_WHOLE_REPLY);
+    for (lua_Integer i = 1; lua_rawgeti(L, HEADERS, i) != LUA_TNIL; i++) kf_transfer_add_header(L, t);
+    lua_pop(L, 1);
+    kf_transfer_send(L, -1, method, url, lua_isnil(L, TEXT) ? 0 : TEXT, luaL_optnumber(L, SECONDS, 0));
     return 1;
 }
 
@@ -190,14 +206,12 @@ static const char *failure_kind(CURLcode code) {
     }
 }
 
-/* The error's `sent` says whether the server may have got the request. */
-static int push_failure(lua_State *L, const transfer *t) {
-    lua_pushnil(L);
+void kf_transfer_push_failure(lua_State *L, const kf_transfer *t) {
     if (t->too_large) {
         kf_push_error(L, "Limit",
-                      t->is_stream ? "a line of the reply is longer than %d MiB"
+                      is_stream(t) ? "a line of the reply is longer than %d MiB"
                                    : "the reply is larger than %d MiB",
-                      (t->is_stream ? MAX_LINE : MAX_REPLY) >> 20);
+                      (is_stream(t) ? MAX_LINE : MAX_REPLY) >> 20);
     } else {
         kf_push_error(L, failure_kind(t->code), "%s",
                       t->code == CURLE_ABORTED_BY_CALLBACK ? "the connection was closed"
@@ -206,10 +220,15 @@ static int push_failure(lua_State *L, const transfer *t) {
     }
     lua_pushboolean(L, t->sends > 0);
     lua_setfield(L, -2, "sent");
+}
+
+static int push_failure(lua_State *L, const kf_transfer *t) {
+    lua_pushnil(L);
+    kf_transfer_push_failure(L, t);
     return 2;
 }
 
-static void await_more(lua_State *L, transfer *t, lua_KContext ctx, lua_KFunction k) {
+void kf_transfer_await(lua_State *L, kf_transfer *t, lua_KContext ctx, lua_KFunction k) {
     if (t->paused) {
         t->paused = false;
         CURLcode code = curl_easy_pause(t->easy, CURLPAUSE_CONT); /* it may deliver at once */
@@ -221,9 +240,9 @@ static void await_more(lua_State *L, transfer *t, lua_KContext ctx, lua_KFunctio
 
 static int status_k(lua_State *L, int status, lua_KContext ctx) {
     (void)status;
-    transfer *t = check_transfer(L);
-    while (t->session && !(t->is_stream && t->status)) await_more(L, t, ctx, status_k);
-    if (!t->status || (!t->is_stream && t->code != CURLE_OK)) return push_failure(L, t);
+    kf_transfer *t = check_transfer(L);
+    while (!kf_transfer_has_answer(t)) kf_transfer_await(L, t, ctx, status_k);
+    if (!kf_transfer_status(t)) return push_failure(L, t);
     lua_pushinteger(L, t->status);
     return 1;
 }
@@ -231,12 +250,14 @@ static int status_k(lua_State *L, int status, lua_KContext ctx) {
 /* transfer:status() waits for the whole reply, or for the head of a stream */
 static int transfer_status(lua_State *L) { return status_k(L, LUA_OK, 0); }
 
-static int push_end(lua_State *L, const transfer *t) { return t->code == CURLE_OK ? 0 : push_failure(L, t); }
+static int push_end(lua_State *L, const kf_transfer *t) {
+    return t->code == CURLE_OK ? 0 : push_failure(L, t);
+}
 
 static int read_k(lua_State *L, int status, lua_KContext ctx) {
     (void)status;
-    transfer *t = check_transfer(L);
-    while (t->session && !kf_bytes_unread(&t->body)) await_more(L, t, ctx, read_k);
+    kf_transfer *t = check_transfer(L);
+    while (t->session && !kf_bytes_unread(&t->body)) kf_transfer_await(L, t, ctx, read_k);
     if (!kf_bytes_unread(&t->body)) return push_end(L, t);
     lua_pushlstring(L, t->body.data + t->body.start, kf_bytes_unread(&t->body));
     t->body.start = t->body.end, t->body.scanned = 0;
@@ -246,14 +267,25 @@ static int read_k(lua_State *L, int status, lua_KContext ctx) {
 /* transfer:read() -> what has arrived, or nothing at the end */
 static int transfer_read(lua_State *L) { return read_k(L, LUA_OK, 0); }
 
+const char *kf_transfer_header(const kf_transfer *t, const char *name, const char *after, size_t *size) {
+    size_t name_size = name ? strlen(name) : 0;
+    const char *line = after ? after + strcspn(after, "\r\n") : t->headers.data;
+    while (line && *(line += strspn(line, "\r\n"))) {
+        *size = strcspn(line, "\r\n");
+        if (!name || (strncasecmp(line, name, name_size) == 0 && line[name_size] == ':')) return line;
+        line += *size;
+    }
+    return NULL;
+}
+
 static int read_json_k(lua_State *L, int status, lua_KContext ctx) {
     (void)status;
-    transfer *t = check_transfer(L);
+    kf_transfer *t = check_transfer(L);
     const char *line;
     size_t size;
     while (!(line = kf_bytes_take_line(&t->body, &size))) {
         if (!t->session) return push_end(L, t); /* half a line is dropped: the watch resumes */
-        await_more(L, t, ctx, read_json_k);
+        kf_transfer_await(L, t, ctx, read_json_k);
     }
     kf_json_decode(L, line, size, (kf_detail)ctx);
     return 1;
@@ -267,7 +299,7 @@ static int transfer_read_json(lua_State *L) {
 
 /* transfer:json(detail) -> the whole reply, decoded */
 static int transfer_json(lua_State *L) {
-    transfer *t = check_transfer(L);
+    kf_transfer *t = check_transfer(L);
     kf_json_decode(L, t->body.data ? t->body.data + t->body.start : "", kf_bytes_unread(&t->body),
                    kf_check_detail(L, 2));
     return 1;
@@ -275,18 +307,13 @@ static int transfer_json(lua_State *L) {
 
 /* transfer:headers([name]) -> the reply's header lines, or only those with that name */
 static int transfer_headers(lua_State *L) {
-    transfer *t = check_transfer(L);
-    size_t size = 0;
-    const char *name = luaL_optlstring(L, 2, NULL, &size);
+    kf_transfer *t = check_transfer(L);
+    const char *name = luaL_optstring(L, 2, NULL), *line = NULL;
     int count = 0;
-    for (const char *line = t->headers.data; line && *line; line += strspn(line, "\r\n")) {
-        size_t length = strcspn(line, "\r\n");
-        if (!name || (strncasecmp(line, name, size) == 0 && line[size] == ':')) {
-            if (count++ == 0) lua_newtable(L);
-            lua_pushlstring(L, line, length);
-            lua_rawseti(L, -2, count);
-        }
-        line += length;
+    for (size_t size; (line = kf_transfer_header(t, name, line, &size));) {
+        if (count++ == 0) lua_newtable(L);
+        lua_pushlstring(L, line, size);
+        lua_rawseti(L, -2, count);
     }
     return count > 0;
 }
@@ -301,5 +328,5 @@ void kf_open_transfer(lua_State *L) {
         {"close", transfer_close},
         {0},
     };
-    kf_new_class(L, TRANSFER_TYPE, methods, transfer_close);
+    kf_new_class(L, KF_TRANSFER_TYPE, methods, transfer_close);
 }
