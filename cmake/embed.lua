@@ -1,6 +1,6 @@
 --- Compiles Lua files into a C table of bytecode: embed.lua OUTPUT FILE...
 
---- "lua/kflua/run/init.lua" is the module "kflua.run". A stock script keeps its path as its name.
+--- "lua/kflua/engine/run/init.lua" is the module "kflua.engine.run". A stock script keeps its path as its name.
 ---@param path string
 ---@return string
 local function name_of(path)

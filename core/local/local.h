@@ -1,4 +1,5 @@
-/* What the local backend needs of the machine. lua/kflua/local builds the store and the node on it. */
+/* What the local backend needs of the machine. lua/kflua/backend/local builds the store and the node on it.
+ */
 #ifndef KF_LOCAL_LOCAL_H
 #define KF_LOCAL_LOCAL_H
 

@@ -57,33 +57,33 @@ local PARTS = {
   sleep = "task sleep",
   defer = "task defer",
   wait_for = "task.wait_for",
-  run = "run.standalone",
-  on = "run.events on",
-  defaults = "step.options defaults",
-  job = "step.job",
-  array = "step.array",
-  submit = "step.submit step",
-  pytorch = "training.steps pytorch",
-  tensorflow = "training.steps tensorflow",
-  tune = "tune step",
-  search = "tune.search new",
-  float = "tune.space float",
-  int = "tune.space int",
-  choice = "tune.space choice",
-  http = "http",
-  policy = "policy.api",
+  run = "api.run",
+  on = "engine.run.events on",
+  defaults = "engine.step.options defaults",
+  job = "steps.job",
+  array = "steps.array",
+  submit = "steps.submit step",
+  pytorch = "steps.training pytorch",
+  tensorflow = "steps.training tensorflow",
+  tune = "steps.tune step",
+  search = "steps.tune.search new",
+  float = "steps.tune.space float",
+  int = "steps.tune.space int",
+  choice = "steps.tune.space choice",
+  http = "api.http",
+  policy = "api.policy",
   cleanup = "cleanup",
   resource = "resource",
-  runs = "run.api",
-  jobs = "jobs",
+  runs = "api.runs",
+  jobs = "compat.jobs",
   controller = "controller",
-  training = "training",
-  katib = "katib",
+  training = "compat.training",
+  katib = "compat.katib",
 }
 
 ---@param call string
 ---@return kflua.Run
-local function run(call) return require("kflua.run").current(call) end
+local function run(call) return require("kflua.engine.run").current(call) end
 
 ---@return kflua.Session
 local function session() return require("kflua.session").current() end
@@ -101,7 +101,7 @@ end
 --- Declares the script's parameters, each with its default or as `{ default, help, type }`, and gives their values.
 ---@param declared table<string, any>
 ---@return table<string, any>
-function kf.params(declared) return run("kf.params"):params(require("kflua.run.params").declare(declared)) end
+function kf.params(declared) return run("kf.params"):params(require("kflua.engine.run.params").declare(declared)) end
 
 ---@return string
 function kf.run_id() return run("kf.run_id"):open().id end
@@ -111,7 +111,7 @@ function kf.run_id() return run("kf.run_id"):open().id end
 ---@param fn function
 ---@return any ...
 function kf.once(name, fn)
-  return require("kflua.run.once")(
+  return require("kflua.engine.run.once")(
     run("kf.once"),
     check.argument("kf.once: the name", name, check.text),
     check.argument("kf.once", fn, check.callable)
@@ -122,7 +122,7 @@ end
 ---@param name string
 ---@return any
 function kf.setting(name)
-  local problem = require("kflua.settings").put({}, name, nil)
+  local problem = require("kflua.session.settings").put({}, name, nil)
   if problem or name == "policies" or name == "cleanup" then
     core.misuse("kf.setting: " .. (problem or name .. " is not one value"))
   end
@@ -151,7 +151,7 @@ function kf.error(kind, message) return core.error(kind, message) end
 --- Prints a value as `-o` asks; or, with no `-o`, what `describe` makes of it: text, or the rows of a table.
 ---@param value any
 ---@param describe? fun(value: any): string|any[][]
-function kf.show(value, describe) require("kflua.ui.show")(value, describe, session().settings.output) end
+function kf.show(value, describe) require("kflua.api.ui.show")(value, describe, session().settings.output) end
 
 --- Text for people.
 kf.format = {

@@ -102,7 +102,7 @@ cluster.describe("own", "the client", function()
     local kubeconfig = proxy.kubeconfig(box, { server = front.url }, proxy.brief_user(box, 3600))
     local transport = require("kflua.kube.transport").new(
       require("kflua.kube.kubeconfig").load { kubeconfig = kubeconfig },
-      require("kflua.settings").load {},
+      require("kflua.session.settings").load {},
       require("kflua.base.log").new(function() end)
     )
     function transport.pace() front.set { replies = { 401 } } end -- each wait outlasts the token

@@ -178,7 +178,7 @@ cluster.describe("node", "on a cluster", function()
   it("one failed delete does not stop cleanup, and shows in its status", function()
     local client = cluster.namespace()
     local function finished(id)
-      return require("kflua.run.header").new(id, "p.lua", { state = "Succeeded", finished = kf.time.format(0) })
+      return require("kflua.record.header").new(id, "p.lua", { state = "Succeeded", finished = kf.time.format(0) })
     end
     local actions = kf.run({ kubeconfig = cluster.kubeconfig, namespace = client.namespace }, function()
       client:create(finished("a"))

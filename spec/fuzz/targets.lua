@@ -1,8 +1,8 @@
 --- What must hold of each parser, whatever it is given, and the inputs that the fuzzer starts from.
 local core = require "kflua.core" -- first, as it brings the searcher for the rest
-local History = require "kflua.run.history"
-local Meter = require "kflua.metrics.meter"
-local Scanner = require "kflua.metrics.scanner"
+local History = require "kflua.record.history"
+local Meter = require "kflua.engine.metrics.meter"
+local Scanner = require "kflua.engine.metrics.scanner"
 
 local watch_lines = ...
 local json, patch = core.json, core.patch

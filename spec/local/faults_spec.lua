@@ -1,7 +1,7 @@
 -- Each of the library's own tasks is made to fail. Whoever waits for it must get the error, and not wait for ever.
 local Cache = require "kflua.kube.cache"
-local Follower = require "kflua.attempt.follow"
-local Local = require "kflua.local"
+local Follower = require "kflua.engine.attempt.follow"
+local Local = require "kflua.backend.local"
 local core = require "kflua.core"
 local expect = require "spec.support.expect"
 local kf = require "kflua"
@@ -42,7 +42,7 @@ describe("a fault in a task of the library", function()
     box, warnings, undo = shell.sandbox(), {}, {}
     options = { backend = "local", home = box.env.KFLUA_HOME }
     local log = require("kflua.base.log").new(function(entry) table.insert(warnings, entry.message) end)
-    session = require("kflua.session").new(require("kflua.settings").load(options), log)
+    session = require("kflua.session").new(require("kflua.session.settings").load(options), log)
   end)
 
   after_each(function()
@@ -53,12 +53,12 @@ describe("a fault in a task of the library", function()
   end)
 
   it("that follows a local container ends the step", function()
-    replace(require "kflua.local.container", "ending", broken)
+    replace(require "kflua.backend.local.container", "ending", broken)
     expect_fault(kf.run, options, function() kf.job({ name = "a", command = "true" }):wait() end)
   end)
 
   it("that runs a local pod reaches those who begin to wait afterwards", function()
-    replace(require "kflua.local.pod", "run", broken)
+    replace(require "kflua.backend.local.pod", "run", broken)
     local pod, client = create_pod("a", "true"), session:client()
     session:backend().node.pods[pod.metadata.uid].task:join()
     expect_fault(client.wait, client, "pod", "a", { condition = "Ready" })
@@ -82,7 +82,7 @@ describe("a fault in a task of the library", function()
 
   it("that prints a followed log ends the following, though the run goes on", function()
     create_pod("a", "echo line; sleep 600", { ["kflua/run"] = "r", ["kflua/step"] = "a" })
-    expect_fault(require("kflua.run.logs").follow, session, "r", {}, broken, function() end)
+    expect_fault(require("kflua.record.logs").follow, session, "r", {}, broken, function() end)
   end)
 
   it("that reads a step's log, and never gets to its end, leaves no early metric as the last", function()
@@ -109,8 +109,8 @@ describe("a fault in a task of the library", function()
   end)
 
   it("that draws the progress is told once, and ends nothing", function()
-    box:script [[require("kflua.ui.words").state = function() error("broken on purpose", 0) end
-      local live = require("kflua.ui.live").new(function(_, text) return text end)
+    box:script [[require("kflua.api.ui.words").state = function() error("broken on purpose", 0) end
+      local live = require("kflua.api.ui.live").new(function(_, text) return text end)
       for _ = 1, 2 do live:add { name = "a", began = 0, status = {} } kf.sleep(0) end]]
     assert.equal("warning: the progress display has failed: broken on purpose\n", box:ok({ "p.lua" }).stderr)
   end)

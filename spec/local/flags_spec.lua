@@ -109,7 +109,7 @@ describe("a command does only what was asked:", function()
 
   it("a null in the settings reads as unset", function()
     local lines = { "policies:", "cleanup: { finished: { age: null, keep: ~ } }" }
-    for _, setting in ipairs(require("kflua.settings").all) do
+    for _, setting in ipairs(require("kflua.session.settings").all) do
       lines[#lines + 1] = setting.name .. ":"
     end
     box:write(".home/.config/kflua/config.yaml", "image: first")

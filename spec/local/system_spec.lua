@@ -85,7 +85,7 @@ describe("on a machine in trouble", function()
     box:script 'kf.job({ name = "a", command = "echo ready; until [ -e $HOME/go ]; do sleep 0.05; done; echo last" }):wait()'
     local driver <close> = box:start { "--run-id", "r", "p.lua" }
     driver:await("a: running")
-    local store = require("kflua.local.store").open(box.env.KFLUA_HOME)
+    local store = require("kflua.backend.local.store").open(box.env.KFLUA_HOME)
     do
       local _ <close> = store:take_lock("write")
       store.journal:append(store.journal:size(), "events", "none", "ADDED", "{}")
@@ -110,7 +110,7 @@ describe("on a machine in trouble", function()
       local first <close> = box:start { "--run-id", "r", "p.lua" }
       first:await("a | ready")
       local options = { backend = "local", home = box.env.KFLUA_HOME }
-      local store = require("kflua.local.store").open(options.home)
+      local store = require("kflua.backend.local.store").open(options.home)
       do
         local _ <close> = store:take_lock("write") -- so that it is not stopped with the lock
         stop(first)

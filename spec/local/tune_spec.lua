@@ -57,7 +57,7 @@ describe("kf.tune", function()
       return kf.pytorch { name = info.name, workers = 2, command = p.x == 1 and "echo m=$RANK" or "exec sleep 600" }
     end
     local result = tune { goal = 0, space = { x = kf.int(1, 3) }, trial = trial }
-    assert.same({ 0, 2 }, { result.best.value, require("kflua.tune.decide").tally(result.trials).Cancelled })
+    assert.same({ 0, 2 }, { result.best.value, require("kflua.steps.tune.decide").tally(result.trials).Cancelled })
   end)
 
   it("stops a bad trial while it runs, and heeds the strategy", function()

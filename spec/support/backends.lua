@@ -5,7 +5,7 @@ local shell = require "spec.support.shell"
 
 local function local_world()
   local home = shell.sandbox().env.KFLUA_HOME
-  local settings = require("kflua.settings").load { backend = "local", home = home }
+  local settings = require("kflua.session.settings").load { backend = "local", home = home }
   local world = { name = "local", options = { backend = "local", home = home } }
   local session = require("kflua.session").new(settings, require("kflua.base.log").new(function() end))
   world.client, world.close = session:client(), function() session:close() end

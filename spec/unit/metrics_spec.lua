@@ -1,7 +1,7 @@
-local Meter = require "kflua.metrics.meter"
-local Reader = require "kflua.attempt.logs"
-local Scanner = require "kflua.metrics.scanner"
-local collector = require "kflua.katib.collector"
+local Meter = require "kflua.engine.metrics.meter"
+local Reader = require "kflua.engine.attempt.logs"
+local Scanner = require "kflua.engine.metrics.scanner"
+local collector = require "kflua.compat.katib.collector"
 
 --- The meter after a log, and the reports of `loss` that stand.
 local function read(log, options)
@@ -190,7 +190,7 @@ describe("metrics", function()
     local metrics = read("epoch=1 train loss=0.9 val loss=0.3").latest
     assert.same(
       'it never reported loss: expected x; it did report "train loss", "val loss"',
-      require("kflua.tune.decide").lack({ objective = "loss" }, {}, "x", metrics)
+      require("kflua.steps.tune.decide").lack({ objective = "loss" }, {}, "x", metrics)
     )
   end)
 

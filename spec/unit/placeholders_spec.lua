@@ -1,4 +1,4 @@
-local command = require "kflua.step.command"
+local command = require "kflua.engine.command"
 local core = require "kflua.core"
 
 local SHELLS = { { "dash" }, { "bash" }, { "busybox", "sh" } }

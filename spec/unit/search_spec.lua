@@ -1,4 +1,4 @@
-local decide = require "kflua.tune.decide"
+local decide = require "kflua.steps.tune.decide"
 local expect = require "spec.support.expect"
 local kf = require "kflua"
 local tables = require "kflua.base.tables"

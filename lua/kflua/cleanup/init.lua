@@ -1,5 +1,5 @@
 --- kf.cleanup: what the cleanup rules would delete, and deleting it.
-local Scripts = require "kflua.scripts"
+local Scripts = require "kflua.session.scripts"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
@@ -69,7 +69,7 @@ function cleanup.find(rules, options)
     return tables.merge({ name = tostring(i) }, rule, { decide = decide })
   end)
   local person
-  if options.mine then person = require("kflua.run.origin").person(session) end
+  if options.mine then person = require("kflua.record.origin").person(session) end
   return (plan(rules, objects, core.time.now(), session.scripts, person))
 end
 

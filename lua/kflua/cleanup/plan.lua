@@ -1,7 +1,7 @@
 --- Asks the cleanup rules about each object. This is pure.
 local core = require "kflua.core"
-local header = require "kflua.run.header"
-local origin = require "kflua.run.origin"
+local header = require "kflua.record.header"
+local origin = require "kflua.record.origin"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 

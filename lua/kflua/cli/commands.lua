@@ -1,5 +1,5 @@
 --- The subcommands, which are scripts, and the parsers made from them.
-local Scripts = require "kflua.scripts"
+local Scripts = require "kflua.session.scripts"
 local core = require "kflua.core"
 local flags = require "kflua.cli.flags"
 local tables = require "kflua.base.tables"

@@ -1,6 +1,6 @@
 --- kflua's own flags among other words. They may stand anywhere, so they are taken out before argparse sees the rest.
 local core = require "kflua.core"
-local settings = require "kflua.settings"
+local settings = require "kflua.session.settings"
 
 local flags = {}
 

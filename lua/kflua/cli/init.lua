@@ -1,14 +1,14 @@
 --- The kflua command.
-local Display = require "kflua.ui"
+local Display = require "kflua.api.ui"
 local Log = require "kflua.base.log"
-local Run = require "kflua.run"
-local Scripts = require "kflua.scripts"
+local Run = require "kflua.engine.run"
+local Scripts = require "kflua.session.scripts"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
 local flags = require "kflua.cli.flags"
 local format = require "kflua.base.format"
 local outcome = require "kflua.host.outcome"
-local settings = require "kflua.settings"
+local settings = require "kflua.session.settings"
 
 local cli = {}
 
@@ -118,7 +118,7 @@ local function run_command(call, script)
   function options.configure() return chosen, {} end
   return execute(call, options, function()
     local run = Run.current("")
-    if chosen.resume and script.users then require("kflua.run.choose").find(run) end -- before it does anything
+    if chosen.resume and script.users then require("kflua.engine.run.choose").find(run) end -- before it does anything
     local status = Scripts.load("commands", script).run(arguments)
     if not run.id and (chosen.resume or chosen.run_id) then
       -- Else the run's end would open the run of that id, and record it as succeeded.

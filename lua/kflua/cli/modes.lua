@@ -1,8 +1,8 @@
 --- The flags that change what happens. A command that would not act on one refuses it.
-local Scripts = require "kflua.scripts"
+local Scripts = require "kflua.session.scripts"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
-local settings = require "kflua.settings"
+local settings = require "kflua.session.settings"
 local tables = require "kflua.base.tables"
 
 local modes = {}

@@ -5,7 +5,7 @@ local Metrics = require "kflua.controller.metrics"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
-local submitted = require "kflua.step.submitted"
+local submitted = require "kflua.engine.step.submitted"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 

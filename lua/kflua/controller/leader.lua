@@ -1,6 +1,6 @@
 --- Leader election by a Lease, so that one of several controllers acts.
 local core = require "kflua.core"
-local header = require "kflua.run.header"
+local header = require "kflua.record.header"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"

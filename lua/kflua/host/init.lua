@@ -2,7 +2,7 @@
 local core = require "kflua.core"
 local files = require "kflua.base.files"
 local outcome = require "kflua.host.outcome"
-local settings = require "kflua.settings"
+local settings = require "kflua.session.settings"
 local tables = require "kflua.base.tables"
 
 local host = {}
@@ -54,7 +54,7 @@ local function encode(event)
     event = tables.merge(event, { result = tables.merge(event.result) })
     event.result.items, event.result.outputs = nil, nil
   end
-  return (require("kflua.run.history").encode(event):sub(1, -2))
+  return (require("kflua.record.history").encode(event):sub(1, -2))
 end
 
 ---@param path? string
@@ -72,7 +72,7 @@ function host.start(path, source, name, emit)
   local beside = ("%s/?.lua;%s/?/init.lua;"):format(folder, folder)
   if path and not package.path:find(beside, 1, true) then package.path = beside .. package.path end
   local chosen, given = settings.load(layer), tables.merge(params)
-  local run = require("kflua.run").new {
+  local run = require("kflua.engine.run").new {
     script = name:match("[^/]*$"),
     folder = folder,
     configure = function() return chosen, given end,

@@ -1,10 +1,10 @@
 --- --remote and --schedule: the driver itself as a Job, or a CronJob, in the cluster.
 local core = require "kflua.core"
-local header = require "kflua.run.header"
-local luggage = require "kflua.remote.luggage"
+local header = require "kflua.record.header"
+local luggage = require "kflua.remote.payload"
 local names = require "kflua.kube.names"
-local naming = require "kflua.run.naming"
-local origin = require "kflua.run.origin"
+local naming = require "kflua.record.naming"
+local origin = require "kflua.record.origin"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -30,7 +30,7 @@ local function exit(status) error(core.error("Exit", "", { code = status, detach
 ---@param run_id string
 ---@return table
 local function job_spec(run, bundle, name, run_id)
-  local settings, literal = run:session().settings, require("kflua.step.command").literal
+  local settings, literal = run:session().settings, require("kflua.engine.command").literal
   local command = {
     "kflua",
     "-q",

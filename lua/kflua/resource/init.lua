@@ -72,7 +72,7 @@ local function normalize(given, mutates)
     error(core.error("Invalid", "a manifest needs an apiVersion, a kind and a metadata.name"))
   end
   local policies = mutates and Session.current():policies() or {}
-  if policies[1] then manifest = require("kflua.policy").run(policies, manifest, { only = "mutate" }).object end
+  if policies[1] then manifest = require("kflua.session.policy").run(policies, manifest, { only = "mutate" }).object end
   local namespace = manifest.metadata.namespace
   for _, field in ipairs(SERVERS_OWN) do
     manifest.metadata[field] = nil
@@ -141,7 +141,7 @@ function resource.create(manifest, given)
   local seconds = options.timeout or CREATE_SECONDS
   if options.wait ~= false and not session.preview then
     if session.scripts:kind_of(object) then
-      object = require("kflua.jobs").wait(object, { timeout = seconds, client = client })
+      object = require("kflua.compat.jobs").wait(object, { timeout = seconds, client = client })
     elseif object.kind == "CustomResourceDefinition" then -- its kind does not exist before that
       object = client:wait(object, object.metadata.name, { condition = "Established", timeout = seconds }) --[[@as table]]
     end
@@ -219,7 +219,7 @@ function resource.plan(manifest, given)
   local ok, live = tasks.try(read, "plan", wanted, id_of(wanted), given)
   if not ok and not core.is_error(live, "UnknownKind") then error(live, 0) end -- its CRD may be in the same file
   if not (ok and live) then
-    require("kflua.policy").admit(Session.current():policies(), { wanted })
+    require("kflua.session.policy").admit(Session.current():policies(), { wanted })
     local changes = diff.changes(
       wanted,
       { apiVersion = wanted.apiVersion, kind = wanted.kind, metadata = { name = wanted.metadata.name } }

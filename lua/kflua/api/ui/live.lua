@@ -1,0 +1,102 @@
+--- The foot of a terminal: a line for each step under way, redrawn beneath whatever else is printed.
+local core = require "kflua.core"
+local format = require "kflua.base.format"
+local words = require "kflua.api.ui.words"
+
+local FRAME_SECONDS = 0.1
+local SPINNER = { "⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏" }
+local BAR_WIDTH, NAME_WIDTH = 20, 28
+
+---@class kflua.Live
+---@field private steps kflua.Step[]
+---@field private known table<kflua.Step, true>
+---@field private height integer Of what is on the screen now.
+---@field private paint fun(colour: string, text: string): string
+---@field private ticker? kflua.core.Task
+---@field private is_broken? boolean
+---@field held? boolean Somebody has left a line unfinished.
+local Live = {}
+Live.__index = Live
+
+---@param paint fun(colour: string, text: string): string
+---@return kflua.Live
+function Live.new(paint) return setmetatable({ steps = {}, known = {}, height = 0, paint = paint }, Live) end
+
+---@param step kflua.Step
+---@return string
+local function detail(step)
+  local elapsed, progress = core.now() - step.began, step.progress
+  if not progress then return ("%s  %s"):format(format.duration(elapsed // 1), words.state(step, elapsed)) end
+  local filled = (progress.succeeded + progress.failed) * BAR_WIDTH // math.max(progress.total, 1)
+  local parts =
+    { ("█"):rep(filled) .. ("░"):rep(BAR_WIDTH - filled), words.counts(progress), progress.running .. " running" }
+  parts[#parts + 1] = words.time_left(progress, elapsed)
+  parts[#parts + 1] = progress.note
+  return table.concat(parts, "  ")
+end
+
+function Live:erase()
+  if self.height > 0 then io.stderr:write(("\27[%dA\r\27[J"):format(self.height)) end
+  self.height = 0
+end
+
+---@private
+function Live:draw()
+  local active, width = {}, 0
+  for _, step in ipairs(self.steps) do
+    self.known[step] = not step.result or nil
+    if self.known[step] then
+      active[#active + 1], width = step, math.min(math.max(width, utf8.len(format.line(step.name)) or 0), NAME_WIDTH)
+    end
+  end
+  self.steps = active
+  if self.held then return end
+  local lines, most = {}, math.max(math.min((select(2, core.system.terminal(2)) or 24) - 2, 20), 1)
+  for i, step in ipairs(active) do
+    if i == most and #active > most then
+      lines[i] = ("  and %d more\27[K\n"):format(#active - i + 1)
+      break
+    end
+    local name, is_running = format.line(step.name), step.status.state == "Running"
+    local mark = is_running and self.paint("36", SPINNER[core.now() // FRAME_SECONDS % #SPINNER + 1])
+      or self.paint("33", "…")
+    lines[i] = ("%s %s%s  %s\27[K\n"):format(
+      mark,
+      self.paint("1", name),
+      (" "):rep(width - utf8.len(name)),
+      format.line(detail(step))
+    )
+  end
+  -- With wrapping off, a line is one row however wide its characters are.
+  io.stderr:write(
+    self.height > 0 and ("\27[%dA"):format(self.height) or "",
+    "\r\27[?7l" .. table.concat(lines) .. "\27[?7h\27[J"
+  )
+  self.height = #lines
+end
+
+---@param step kflua.Step
+function Live:add(step)
+  if self.known[step] or step.result or self.is_broken then return end
+  self.known[step], self.steps[#self.steps + 1] = true, step
+  if self.ticker and not self.ticker:done() then return end
+  self.ticker = core.spawn("daemon", function()
+    while #self.steps > 0 do
+      local ok, err = pcall(self.draw, self)
+      if not ok then -- the run can do without its display
+        self:erase()
+        self.is_broken = true
+        io.stderr:write("warning: the progress display has failed: ", format.line(tostring(err)), "\n")
+        return
+      end
+      core.sleep(FRAME_SECONDS)
+    end
+  end)
+end
+
+function Live:close()
+  if self.ticker then self.ticker:cancel() end
+  self:erase()
+end
+
+return Live

@@ -1,0 +1,354 @@
+--- The local backend: the verbs of the API, over a store on disk and a node of processes.
+local Node = require "kflua.backend.local.node"
+local Owners = require "kflua.backend.local.owners"
+local Store = require "kflua.backend.local.store"
+local core = require "kflua.core"
+local files = require "kflua.base.files"
+local resources = require "kflua.kube.resources"
+local selector = require "kflua.kube.selector"
+local status = require "kflua.kube.status"
+local streams = require "kflua.backend.local.streams"
+local tables = require "kflua.base.tables"
+local validate = require "kflua.backend.local.validate"
+
+local SERVED = { "pods", "jobs", "configmaps", "services", "events" }
+local RUN_BY_NODE = { pods = true, jobs = true }
+
+---@class kflua.Local: kflua.Backend
+---@field store kflua.Store
+---@field node kflua.Node
+---@field private owners kflua.Owners
+---@field private runs_images boolean
+---@field package watches table<kflua.Inbox, true>
+---@field private ports table<string, integer>
+local Local = { name = "local", title = "the local backend" }
+Local.__index = Local
+
+---@return string
+local function find_home()
+  local home = os.getenv("KFLUA_HOME")
+  if not home or home == "" then home = files.xdg("XDG_STATE_HOME", ".local/state") end
+  if not home then error(core.error("Invalid", "there is no folder for local state: set KFLUA_HOME")) end
+  return home
+end
+
+---@param settings kflua.Settings
+---@param log kflua.Log
+---@return kflua.Local
+function Local.open(settings, log)
+  local home = files.resolve(core.fs.real_path(".") or "/", settings.home or find_home())
+  local self = setmetatable({
+    store = Store.open(home, log),
+    namespace = settings.namespace or "default",
+    parallelism = core.system.cores(),
+    runs_images = settings.backend == "local",
+    watches = {},
+    ports = {},
+  }, Local)
+  self.owners = Owners.new(self.store, SERVED)
+  self.node = Node.new(self.store, {
+    create = function(pod)
+      return self:request {
+        verb = "create",
+        resource = resources.known.pods,
+        namespace = pod.metadata.namespace,
+        body = pod,
+      }
+    end,
+    delete = function(plural, object) self:remove(plural, object, {}) end,
+    on_failure = function(err)
+      for inbox in pairs(self.watches) do
+        inbox:push { err = err }
+      end
+    end,
+  })
+  return self
+end
+
+function Local:close()
+  self.node:close()
+  self.store:close()
+end
+
+---@return kflua.Resource[]
+function Local.resources()
+  return tables.map(SERVED, function(plural) return resources.known[plural] end)
+end
+
+function Local.schemas_of() end
+
+---@private
+---@param request kflua.Request
+---@param object? table
+---@return table
+function Local.found(_, request, object)
+  return object or status.raise(404, "NotFound", '%s "%s" not found', request.resource.plural, request.name)
+end
+
+---@private
+---@param request kflua.Request
+---@return table
+function Local:get(request)
+  local plural, detail = request.resource.plural, (request.brief or request.metadata_only) and "brief" or nil
+  local object = self:found(request, self.store:get(plural, request.namespace, request.name, detail))
+  if RUN_BY_NODE[plural] and self.node:review(object) then
+    object = self.store:get(plural, request.namespace, request.name)
+  end
+  return self:found(request, object)
+end
+
+--- Pages are not one snapshot, but a watch from the first one's version makes up for what they miss.
+---@private
+---@param request kflua.Request
+---@return table
+function Local:list(request)
+  local query, plural, items = request.query or {}, request.resource.plural, core.list()
+  local matches = selector.matcher(query)
+  local version, after = (query.continue or ""):match("^(%d+) (.*)$")
+  local metadata = { resourceVersion = version or tostring(self.store:version()) }
+  local key, value = (query.labelSelector or ""):match("^([%w./_-]+)=([%w._-]+)")
+  for object in self.store:each(plural, request.namespace, key and ('"%s":"%s"'):format(key, value), after) do
+    local own = object.metadata
+    if RUN_BY_NODE[plural] and self.node:review(object) then
+      object = self.store:get(plural, own.namespace, own.name)
+    end
+    if object and matches(object) then
+      items[#items + 1] = request.metadata_only and { metadata = object.metadata } or object
+    end
+    if #items == query.limit then
+      metadata.continue = ("%s %s/%s"):format(metadata.resourceVersion, own.namespace, own.name)
+      break
+    end
+  end
+  return { metadata = metadata, items = items }
+end
+
+--- Checks an object and fills in what the server owns. Gives it with the type of the change, if it is one.
+---@private
+---@param request kflua.Request
+---@param object table It is changed.
+---@param old? table
+---@return table
+---@return string?
+function Local:admit(request, object, old)
+  local metadata, plural = object.metadata, request.resource.plural
+  if (metadata.namespace or request.namespace) ~= request.namespace or old and metadata.name ~= old.metadata.name then
+    status.raise(400, "BadRequest", "the name or namespace of the object does not match the request")
+  end
+  for _, field in ipairs(old and { "resourceVersion", "uid" } or {}) do
+    if metadata[field] and metadata[field] ~= tables.dig(old, "metadata", field) then
+      status.raise(
+        409,
+        "Conflict",
+        'Operation cannot be fulfilled on %s "%s": the object has been modified',
+        plural,
+        metadata.name
+      )
+    end
+  end
+  if old and request.subresource == "status" then
+    object = tables.merge(old, { status = object.status, metadata = tables.merge(old.metadata) })
+  elseif old then
+    object.status = old.status
+    for _, field in ipairs { "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp" } do
+      metadata[field] = old.metadata[field]
+    end
+  else
+    metadata.uid = core.random_hex(16):gsub("^(........)(....)(....)(....)", "%1-%2-%3-%4-")
+    metadata.creationTimestamp, metadata.resourceVersion = core.time.format(), nil
+    object.status = plural == "pods" and { phase = "Pending" } or plural == "jobs" and core.object() or nil
+  end
+  object.metadata.namespace = request.namespace
+  local ok, problem = pcall(validate.object, object, old, self.runs_images)
+  if problem then
+    status.raise(
+      422,
+      "Invalid",
+      '%s "%s" is invalid: %s',
+      object.kind,
+      metadata.name,
+      ok and problem or "a field has the wrong type"
+    )
+  end
+  if tables.dig(request.query, "dryRun") or old and core.equal(old, object) then return object end
+  if not old and RUN_BY_NODE[plural] then self.node:claim(object) end
+  return object, old and "MODIFIED" or "ADDED"
+end
+
+--- What a write would make of the object that is there.
+---@param request kflua.Request
+---@param old? table
+---@return table
+local function proposed(request, old)
+  if request.patch_type == "json" then
+    local ok, patched = pcall(core.patch.apply, old, request.body)
+    return ok and patched or status.raise(422, "Invalid", "%s", patched)
+  end
+  -- A merge also drops the nulls. Field managers are not kept, so an apply is a merge.
+  return core.patch.merge(request.verb == "patch" and old or nil, request.body)
+end
+
+---@private
+---@param request kflua.Request
+---@return table
+function Local:write(request)
+  local name, change = request.name or tables.dig(request.body, "metadata", "name"), nil
+  if type(name) ~= "string" or name:find("/") or name:find("^%.*$") then
+    status.raise(422, "Invalid", "%s is invalid: metadata.name must be a valid name", request.resource.kind)
+  end
+  local object = self.store:change(request.resource.plural, request.namespace, name, function(old)
+    if old and request.verb == "create" then
+      status.raise(409, "AlreadyExists", '%s "%s" already exists', request.resource.plural, name)
+    end
+    if request.verb ~= "create" and request.patch_type ~= "apply" then self:found(request, old) end
+    local admitted
+    admitted, change = self:admit(request, proposed(request, old), old)
+    return admitted, change
+  end) --[[@as table]]
+  if change == "ADDED" and RUN_BY_NODE[request.resource.plural] then self.node:run(object) end
+  return object
+end
+
+--- A running pod is only marked; whoever runs it stops it, and then takes it away.
+---@package
+---@param plural string
+---@param object table
+---@param options table DeleteOptions.
+---@return table?
+function Local:remove(plural, object, options)
+  local metadata, change = object.metadata, nil
+  local function cascade()
+    if options.propagationPolicy == "Orphan" then return end
+    self.owners:disown(metadata, function(its_plural, owned) self:remove(its_plural, owned, {}) end)
+  end
+  -- No collector would finish what a kill has cut short, so an owner that can make nothing more goes last.
+  local goes_last = plural == "jobs" and Node.has_ended(object)
+  if goes_last then cascade() end
+  local removed = self.store:edit(plural, object, function(current)
+    change = plural == "pods" and not Node.has_ended(current) and "TERMINATING" or "DELETED"
+    if change == "TERMINATING" then
+      local grace = options.gracePeriodSeconds or current.spec.terminationGracePeriodSeconds or 30
+      current.metadata.deletionGracePeriodSeconds, current.metadata.deletionTimestamp =
+        grace, core.time.format(core.time.now() + grace, 3)
+    end
+    return change
+  end)
+  if plural == "pods" then
+    if change == "DELETED" then self.node:remove_files(object) end
+    if change == "TERMINATING" then
+      self.node:review(removed --[[@as table]])
+    end
+    return removed
+  end
+  local run_id = tables.dig(metadata, "labels", "kflua/record") == "header" and metadata.labels["kflua/run"]
+  if run_id then core.fs.remove(self:workspace(run_id).path) end
+  if not goes_last then cascade() end
+  return removed
+end
+
+---@private
+---@param request kflua.Request
+---@return table
+function Local:delete(request)
+  local object, options = self:get(request), request.body or {}
+  for field, expected in pairs(options.preconditions or {}) do
+    if object.metadata[field] ~= expected then
+      status.raise(
+        409,
+        "Conflict",
+        "Precondition failed: %s in precondition: %s, in object: %s",
+        field,
+        expected,
+        object.metadata[field]
+      )
+    end
+  end
+  local pid = RUN_BY_NODE[request.resource.plural] and self.node:stopped_owner(object)
+  if pid then status.raise(409, "Conflict", "%s is run by %s", request.name, Store.stopped_advice(pid)) end
+  return not options.dryRun and self:remove(request.resource.plural, object, options) or object
+end
+
+---@private
+---@param request kflua.Request
+function Local:check(request)
+  core.api_path { resource = request.resource, namespace = request.namespace, name = request.name } -- no name leaves its folder
+  for _, plural in ipairs(SERVED) do
+    if request.resource == resources.known[plural] then
+      if (request.subresource or "status") == "status" then return end
+      status.raise(404, "UnknownKind", "%s does not serve %s/%s", self.title, plural, request.subresource)
+    end
+  end
+  status.raise(404, "UnknownKind", "%s does not serve %s", self.title, request.resource.plural)
+end
+
+---@param request kflua.Request
+---@return table
+function Local:request(request)
+  self:check(request)
+  if request.guard then request.guard() end
+  if core.cancelled() then core.sleep(0) end
+  local verb = request.verb
+  return ((verb == "get" or verb == "list" or verb == "delete") and self[verb] or self.write)(self, request)
+end
+
+---@param request kflua.Request
+---@return kflua.Stream<kflua.WatchEvent>
+function Local:watch(request)
+  self:check(request)
+  return streams.watch(self.store, request, self.watches)
+end
+
+Local.logs = streams.logs
+
+---@param spec table
+---@return string? problem
+function Local:check_pod(spec)
+  for _, variable in ipairs(spec.containers[1].env or {}) do
+    if tables.dig(variable, "valueFrom", "secretKeyRef") and not os.getenv(variable.name) then
+      return ("locally, the secret %s comes from the variable of that name, which is not set"):format(variable.name)
+    end
+  end
+  return validate.pod(spec, self.runs_images)
+end
+
+--- Only the process that began a pod or Job can see it to its end, for as long as that process lives.
+---@param run_id string
+---@return boolean
+function Local:has_running(run_id)
+  for plural in pairs(RUN_BY_NODE) do
+    local request = {
+      verb = "list",
+      resource = resources.known[plural],
+      namespace = self.namespace,
+      query = { labelSelector = "kflua/run=" .. run_id },
+    }
+    for _, object in ipairs(self:list(request).items) do
+      if not Node.has_ended(object) then return true end
+    end
+  end
+  return false
+end
+
+---@param run_id string
+---@return kflua.Workspace
+function Local:workspace(run_id)
+  return { path = ("%s/workspaces/%s/%s"):format(self.store.home, self.namespace, run_id) }
+end
+
+--- A port that is free now, and that no other peer has been given.
+---@param service string
+---@param hostname string
+---@return string host
+---@return integer port
+function Local:peer(service, hostname)
+  local key = service .. "/" .. hostname
+  while not self.ports[key] do
+    local listener <close>, port = core.listen("127.0.0.1", 0)
+    if not self.ports[tostring(port)] and listener then
+      self.ports[key], self.ports[tostring(port)] = port, port
+    end
+  end
+  return "127.0.0.1", self.ports[key]
+end
+
+return Local

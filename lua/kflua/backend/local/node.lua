@@ -1,0 +1,250 @@
+--- The part of the local backend that runs things. Each process runs the pods and Jobs that it creates, and
+--- holds a lock, together with its supervisors, by which others can tell that they are still being run.
+local Descriptors = require "kflua.backend.local.descriptors"
+local Pod = require "kflua.backend.local.pod"
+local Semaphore = require "kflua.task.semaphore"
+local Supervisors = require "kflua.backend.local.supervisors"
+local core = require "kflua.core"
+local job = require "kflua.backend.local.job"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local OWNER = "kflua/node"
+local OWNERS_RIGHTS = tonumber("700", 8)
+local PROBE_SECONDS = 0.1
+
+---@class kflua.Node
+---@field store kflua.Store
+---@field pods table<string, kflua.LocalPod> By uid.
+---@field supervisors kflua.Supervisors
+---@field cpu kflua.Semaphore In thousandths of a core.
+---@field descriptors kflua.Descriptors
+---@field lock kflua.core.Lock
+---@field failure? kflua.Error What has stopped it from keeping its pods' status.
+---@field create fun(pod: table): table
+---@field delete fun(plural: string, object: table)
+---@field on_failure fun(err: kflua.Error)
+---@field private id? string
+---@field private tasks table<kflua.core.Task, true>
+---@field private probed table<string, true>
+---@field private spare_folders string[]
+---@field private listening? kflua.Closable
+local Node = {}
+Node.__index = Node
+
+---@param store kflua.Store
+---@param hooks table Its `create`, `delete` and `on_failure`.
+---@return kflua.Node
+function Node.new(store, hooks)
+  local fields = {
+    store = store,
+    pods = {},
+    tasks = {},
+    probed = {},
+    spare_folders = {},
+    descriptors = Descriptors.new(),
+    cpu = Semaphore.new(core.system.cores() * 1000),
+  }
+  return setmetatable(tables.merge(hooks, fields), Node)
+end
+
+--- A pod's scratch folder. Its containers' files lie beside it, as FOLDER.NAME.log and the like.
+---@param pod table
+---@return string
+function Node:folder_of(pod) return ("%s/pods/%s"):format(self.store.home, pod.metadata.uid) end
+
+--- Making a folder and removing it cost as much as a short pod does, so one that was left empty serves the next.
+---@param pod table
+function Node:inherit_folder(pod)
+  local spare = table.remove(self.spare_folders)
+  if spare then pcall(core.fs.rename, spare, self:folder_of(pod)) end -- it may have gone with its pod
+end
+
+---@param pod table It has ended.
+function Node:bequeath_folder(pod)
+  local folder = self:folder_of(pod)
+  local kind, _, mode = core.fs.stat(folder)
+  if kind == "folder" and mode & OWNERS_RIGHTS == OWNERS_RIGHTS and #core.fs.list(folder) == 0 then
+    table.insert(self.spare_folders, folder)
+  end
+end
+
+---@param pod table
+function Node:remove_files(pod)
+  local folder = self:folder_of(pod)
+  for _, spec in ipairs(tables.append(tables.append({}, pod.spec.containers), pod.spec.initContainers)) do
+    for _, suffix in ipairs { "log", "message", "status" } do
+      core.fs.remove(("%s.%s.%s"):format(folder, spec.name, suffix))
+    end
+  end
+  core.fs.remove(folder)
+end
+
+---@param fn function
+---@param ... any
+---@return kflua.core.Task
+function Node:spawn(fn, ...)
+  local task
+  task = core.spawn("daemon", function(...)
+    local ok, err = pcall(fn, ...)
+    self.tasks[task] = nil
+    if ok or core.cancelled() then return end
+    self.failure = self.failure or err
+    self.on_failure(err)
+  end, ...)
+  self.tasks[task] = true
+  return task
+end
+
+--- Marks a new pod or Job as this process's to run.
+---@param object table
+function Node:claim(object)
+  if not self.id then
+    local id = core.random_hex(8)
+    core.fs.make_folder(self.store.home .. "/nodes", OWNERS_RIGHTS)
+    core.fs.make_folder(self.store.home .. "/pods", OWNERS_RIGHTS)
+    self.lock = core.fs.lock(self.store.home .. "/nodes/" .. id)
+    self.supervisors = Supervisors.new(self.lock)
+    self.id = self.lock:try() and id or nil
+    self.listening = self.store.journal:listen(nil, function(plural, _, type, json)
+      if plural ~= "pods" or type ~= "TERMINATING" then return end
+      local metadata = core.json.decode(json).metadata
+      if self.pods[metadata.uid] then self.pods[metadata.uid]:stop(metadata.deletionGracePeriodSeconds) end
+    end)
+  end
+  object.metadata.annotations = tables.merge(object.metadata.annotations, { [OWNER] = self.id })
+end
+
+---@param object table A pod or Job that has been claimed and stored.
+function Node:run(object)
+  if object.kind == "Pod" then
+    Pod.start(self, core.copy(object))
+  else
+    self:spawn(job.run, self, core.copy(object))
+  end
+end
+
+---@param object table A pod or Job.
+---@return table|boolean? ending A Job's final condition.
+function Node.has_ended(object)
+  if object.kind == "Job" then return core.condition(object, "Complete") or core.condition(object, "Failed") end
+  return object.status.phase == "Succeeded" or object.status.phase == "Failed"
+end
+
+--- Deletes a finished Job when its TTL is up.
+---@param object table
+---@return boolean expired
+function Node:expire(object)
+  local ending = object.spec.ttlSecondsAfterFinished and Node.has_ended(object) --[[@as table?]]
+  if not ending then return false end
+  local left = core.time.parse(ending.lastTransitionTime) + object.spec.ttlSecondsAfterFinished - core.time.now()
+  if left <= 0 then
+    self.delete("jobs", object)
+  elseif not self.probed[object.metadata.uid] then
+    self.probed[object.metadata.uid] = true
+    self:spawn(function()
+      core.sleep(left)
+      self.delete("jobs", object)
+    end)
+  end
+  return left <= 0
+end
+
+---@private
+---@param id string
+---@return boolean
+function Node:is_alive(id)
+  local path = self.store.home .. "/nodes/" .. id
+  if not core.fs.stat(path) then return false end
+  local lock <close> = core.fs.lock(path)
+  if not lock:try() then return true end
+  core.fs.remove(path)
+  return false
+end
+
+--- The other process that runs an unfinished pod or Job, if that is stopped.
+---@param object table
+---@return integer? pid
+function Node:stopped_owner(object)
+  local id = tables.dig(object.metadata, "annotations", OWNER)
+  if Node.has_ended(object) or not id or id == self.id or not self:is_alive(id) then return nil end
+  local lock <close> = core.fs.lock(self.store.home .. "/nodes/" .. id)
+  local pid = lock:holder()
+  if pid and core.system.is_stopped(pid) then return pid end
+end
+
+--- Ends all that a dead process had left running.
+---@private
+---@param id string
+function Node:bury(id)
+  local succeeded, hint = {}, ('"%s":"%s"'):format(OWNER, id)
+  for pod in self.store:each("pods", nil, hint) do
+    if not Node.has_ended(pod) then
+      pod = self.store:edit("pods", pod, function(current)
+        if not Node.has_ended(current) then Pod.settle(current, self:folder_of(current)) end
+        return current.metadata.deletionTimestamp and "DELETED" or nil
+      end) or pod
+      if pod.metadata.deletionTimestamp then self:remove_files(pod) end
+    end
+    local owner = tables.dig(pod.metadata, "ownerReferences", 1, "uid") or ""
+    succeeded[owner] = (succeeded[owner] or 0) + (pod.status.phase == "Succeeded" and 1 or 0)
+  end
+  for object in self.store:each("jobs", nil, hint) do
+    if not Node.has_ended(object) then
+      self.store:edit("jobs", object, function(current)
+        current.status.succeeded = succeeded[current.metadata.uid]
+        local complete = (current.status.succeeded or 0) >= (current.spec.completions or current.spec.parallelism or 1)
+        job.conclude(
+          current,
+          not complete and { reason = "DriverStopped", message = "it was stopped with kflua" } or nil
+        )
+      end)
+    end
+  end
+end
+
+--- Brings up to date what a pod or Job that was just read says of itself.
+---@param object table
+---@return boolean changed Whether it must be read again.
+function Node:review(object)
+  if Node.has_ended(object) then return object.kind == "Job" and self:expire(object) end
+  local id = tables.dig(object.metadata, "annotations", OWNER)
+  if id and id == self.id and self.failure then error(self.failure, 0) end -- for those who were not watching yet
+  if not id or id == self.id then return false end
+  if not self:is_alive(id) then
+    local ok, err = tasks.try(self.bury, self, id)
+    if ok then return true end
+    if not tables.dig(err, "disk_full") and not core.is_error(err, "Unavailable") then error(err, 0) end
+    -- A store that cannot be written is still read.
+    if object.kind == "Pod" then Pod.settle(object, self:folder_of(object)) end
+    return false
+  end
+  if not self.probed[id] then -- nothing tells of a process's death
+    self.probed[id] = true
+    self:spawn(function()
+      repeat
+        core.sleep(PROBE_SECONDS)
+      until not self:is_alive(id)
+      self:bury(id)
+    end)
+  end
+  return false
+end
+
+--- Pods that were asked to stop get their grace period. The others are killed.
+function Node:close()
+  for _, pod in pairs(tables.merge(self.pods)) do
+    if pod.stopping then pcall(pod.task.join, pod.task) end
+  end
+  for task in pairs(self.tasks) do
+    task:cancel()
+  end
+  if not self.id then return end
+  self.supervisors:close()
+  self.listening:close()
+  self.lock:close()
+  pcall(function() return self:is_alive(self.id) or self:bury(self.id) end) -- else the next reader does
+  self.id = nil
+end
+
+return Node

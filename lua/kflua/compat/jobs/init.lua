@@ -1,0 +1,250 @@
+--- kf.jobs: jobs that are submitted on their own, and need no run or driver.
+local Session = require "kflua.session"
+local check = require "kflua.base.check"
+local core = require "kflua.core"
+local origin = require "kflua.record.origin"
+local resources = require "kflua.kube.resources"
+local selector = require "kflua.kube.selector"
+local submitted = require "kflua.engine.step.submitted"
+local summarize = require "kflua.compat.jobs.summary"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+---@class kflua.jobs
+local jobs = {}
+
+local SUBMITTED = "kflua/submitted"
+local ALIASES = { py = "pytorch", tensorflow = "tf" }
+local FINDING = { type = check.text }
+
+---@class kflua.FoundJob
+---@field job table
+---@field kind kflua.KindScript
+---@field pods table The options that list its pods.
+---@field matches? fun(pod: table): boolean
+
+--- The kinds that have a script and are served.
+---@param type? string Only this one, as Arena spells it.
+---@return kflua.KindScript[]
+local function served_kinds(type)
+  local session, served, known = Session.current(), {}, {}
+  for _, resource in ipairs(session:backend():resources()) do
+    served[resources.api_version(resource) .. resource.kind] = true
+  end
+  type = type and (ALIASES[type:lower()] or type:lower())
+  local kinds = tables.map(session.scripts:values("kinds"), function(kind)
+    local name = kind.kind:lower()
+    known[name] = true
+    return (not type or name == type or name == type .. "job") and served[kind.api_version .. kind.kind] and kind or nil
+  end)
+  if type and not (known[type] or known[type .. "job"]) then
+    error(core.error("Usage", ("no kind script is for '%s'%s"):format(type, check.suggest(type, known))))
+  end
+  return kinds
+end
+
+---@param job table
+---@param kind kflua.KindScript
+---@return kflua.FoundJob
+local function found_job(job, kind)
+  local labels = kind.pod_selector(job)
+  local pods = {
+    namespace = job.metadata.namespace,
+    selector = labels,
+    field_selector = not labels and "metadata.name=" .. job.metadata.name or nil,
+  }
+  return { job = job, kind = kind, pods = pods }
+end
+
+--- A namespace is full of other people's Pods and Jobs, so of those only the submitted ones count.
+---@param options { type?: string, all_namespaces?: boolean, name?: string }
+---@return kflua.FoundJob[]
+local function search(options)
+  local client, list = Session.current():client(), {}
+  for _, kind in ipairs(served_kinds(options.type)) do
+    local ok, objects = tasks.try(client.list, client, { apiVersion = kind.api_version, kind = kind.kind }, {
+      all_namespaces = options.all_namespaces,
+      selector = not kind.api_version:find("%.") and SUBMITTED or not options.name and "!kflua/run" or nil,
+      field_selector = options.name and "metadata.name=" .. options.name,
+    })
+    if not ok and (options.type or not core.is_error(objects, "Forbidden")) then error(objects, 0) end
+    tables.append(list, tables.map(ok and objects or nil, function(job) return found_job(job, kind) end))
+  end
+  return list
+end
+
+---@param call string
+---@param name any
+---@param options table
+---@return kflua.FoundJob
+local function find(call, name, options)
+  local is_name = not require("kflua.kube.names").problem(check.argument(call, name, check.text))
+  local list, backend = is_name and search { type = options.type, name = name } or {}, Session.current():backend()
+  if #list > 1 then
+    error(
+      core.error(
+        "Usage",
+        ("%s is both a %s and a %s: choose with --type"):format(name, list[1].job.kind, list[2].job.kind)
+      )
+    )
+  end
+  local message = ("there is no run or job %s in the namespace %s of %s"):format(name, backend.namespace, backend.title)
+  return list[1] or error(core.error("NotFound", message))
+end
+
+--- Creates a job, and then the objects that go with it, which it owns. If any is refused, nothing is left.
+---@param manifests table[]
+---@return table job
+function jobs.submit(manifests)
+  local session = Session.current()
+  local job, companions = submitted.sort(session, check.argument("kf.jobs.submit", manifests, check.list(check.table)))
+  submitted.need_served(session, job, (job.kind == "PyTorchJob" or job.kind == "TFJob") and "--via jobs" or nil)
+  job.metadata.labels = tables.merge(job.metadata.labels, { [SUBMITTED] = "true" })
+  local all = require("kflua.session.policy").admit(session:policies(), tables.append({ job }, companions))
+  if session.preview then
+    for _, manifest in ipairs(all) do
+      session.preview:add(manifest)
+    end
+    return all[1]
+  end
+  local client = session:client()
+  job.metadata.annotations = tables.merge(job.metadata.annotations, origin.annotations(origin.person(session)))
+  job = client:create(job)
+  local owner = { apiVersion = job.apiVersion, kind = job.kind, name = job.metadata.name, uid = job.metadata.uid }
+  for _, companion in ipairs(companions) do
+    companion.metadata.ownerReferences, companion.metadata.namespace = { owner }, job.metadata.namespace
+    local ok, err = tasks.try(client.create, client, companion)
+    if not ok then
+      client:delete(job, owner.name, { uid = owner.uid })
+      error(err, 0)
+    end
+  end
+  return job
+end
+
+--- Waits until a job has ended. Raises "Failed" if it has failed, and "NotFound" if it is deleted.
+---@param job table
+---@param options? { timeout?: kflua.Duration, client?: kflua.Client }
+---@return table job
+function jobs.wait(job, options)
+  local session, name = Session.current(), job.metadata.name
+  local kind = session.scripts:kind_of(job) or core.misuse("kf.jobs.wait: no kind script reads " .. job.kind)
+  ---@cast kind kflua.KindScript
+  local status
+  local function has_ended(live)
+    status = kind.state(live)
+    return status.state == "Succeeded" or status.state == "Failed"
+  end
+  options = check.options("kf.jobs.wait", options, { timeout = check.duration, client = check.table })
+  local client = options.client or session:client()
+  local ended = client:wait(job, name, { test = has_ended, uid = job.metadata.uid, timeout = options.timeout }) --[[@as table]]
+  if status.state == "Succeeded" then return ended end
+  local message = ("%s %s has failed%s"):format(job.kind, name, status.message and ": " .. status.message or "")
+  error(core.error("Failed", message, { object = ended, reason = status.reason }))
+end
+
+--- The newest first, with Arena's keys.
+---@param options? { type?: string, all_namespaces?: boolean, mine?: boolean }
+---@return table[]
+function jobs.list(options)
+  options = check.options(
+    "kf.jobs.list",
+    options,
+    tables.merge(FINDING, { all_namespaces = check.boolean, mine = check.boolean })
+  )
+  local found, pods = search(options), {}
+  if options.mine then
+    local me = origin.person(Session.current())
+    found = tables.map(found, function(each)
+      if origin.is_same_person(origin.of(each.job), me) then return each end
+    end)
+  end
+  for _, each in ipairs(found) do
+    each.matches = selector.matcher {
+      labelSelector = selector.text(each.pods.selector or ""),
+      fieldSelector = each.pods.field_selector,
+    }
+    pods[each] = {}
+  end
+  for pod in
+    found[1] and Session.current():client():each("pods", { all_namespaces = options.all_namespaces }) or function() end
+  do
+    for _, each in ipairs(found) do
+      if pod.metadata.namespace == each.pods.namespace and each.matches(pod) then table.insert(pods[each], pod) end
+    end
+  end
+  local list = tables.map(found, function(each) return summarize(each.job, each.kind, pods[each], core.time.now()) end)
+  table.sort(
+    list,
+    function(a, b)
+      return a.creationTimestamp > b.creationTimestamp or a.creationTimestamp == b.creationTimestamp and a.name < b.name
+    end
+  )
+  return list
+end
+
+---@param name string
+---@param options? { type?: string, events?: boolean }
+---@return table
+function jobs.get(name, options)
+  options = check.options("kf.jobs.get", options, tables.merge(FINDING, { events = check.boolean }))
+  local client, found = Session.current():client(), find("kf.jobs.get", name, options)
+  local pods = client:list("pods", found.pods)
+  local summary = summarize(found.job, found.kind, pods, core.time.now())
+  local has_board, board = tasks.try(client.get, client, "services", name .. "-tensorboard")
+  if not (has_board or core.is_error(board, "NotFound") or core.is_error(board, "Forbidden")) then error(board, 0) end
+  local host = tables.dig(pods, 1, "status", "hostIP") or "NODE"
+  summary.tensorboard = has_board and ("http://%s:%s"):format(host, board.spec.ports[1].nodePort) or nil
+  for _, object in ipairs(options.events and tables.append({ found.job }, pods) or {}) do
+    local events = client:list("events", { field_selector = "involvedObject.uid=" .. object.metadata.uid })
+    summary.events = tables.append(
+      summary.events or core.list(),
+      tables.map(
+        events,
+        function(event)
+          return {
+            source = object.kind:lower() .. "/" .. object.metadata.name,
+            type = event.type,
+            time = event.metadata.creationTimestamp,
+            message = event.message,
+          }
+        end
+      )
+    )
+  end
+  return summary
+end
+
+local LOG_OPTIONS = tables.merge(FINDING, {
+  instance = check.text,
+  container = check.text,
+  follow = check.boolean,
+  timestamps = check.boolean,
+  tail = check.integer(0),
+  since = check.duration,
+})
+
+--- Calls `fn` with each line of one pod: the `instance`, or else the one that leads.
+---@param job string|table A name, or what `submit` gave.
+---@param options? table
+---@param fn fun(line: string)
+function jobs.logs(job, options, fn)
+  local session, checked = Session.current(), check.options("kf.jobs.logs", options, LOG_OPTIONS)
+  check.argument("kf.jobs.logs: the function", fn, check.callable)
+  if checked.type and type(job) == "table" then core.misuse("kf.jobs.logs: type is for a job's name") end
+  local found = type(job) == "table" and found_job(job, session.scripts:kind_of(job) --[[@as kflua.KindScript]])
+    or find("kf.jobs.logs", job, checked)
+  require("kflua.compat.jobs.logs")(session:client(), found, checked, fn)
+end
+
+--- Deletes a job with what it owns, and waits until it is gone.
+---@param name string
+---@param options? { type?: string }
+---@return string kind
+function jobs.delete(name, options)
+  local job = find("kf.jobs.delete", name, check.options("kf.jobs.delete", options, FINDING)).job
+  require("kflua.resource").delete(job, job.metadata.namespace .. "/" .. name)
+  return job.kind
+end
+
+return jobs

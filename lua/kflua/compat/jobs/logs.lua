@@ -1,0 +1,109 @@
+--- The log of one pod of a submitted job.
+local core = require "kflua.core"
+local reading = require "kflua.kube.pod_status"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local LOOK_SECONDS = 2
+
+---@param found kflua.FoundJob
+---@param pod table
+---@param instance? string
+---@return boolean
+local function is_wanted(found, pod, instance)
+  if instance then return pod.metadata.name == instance end
+  return not found.kind.is_lead or found.kind.is_lead(pod)
+end
+
+--- The one that was named, else the newest that leads, else the only one.
+---@param found kflua.FoundJob
+---@param pods table[]
+---@param instance? string
+---@return table?
+local function choose(found, pods, instance)
+  local chosen
+  for _, pod in ipairs(pods) do
+    if
+      is_wanted(found, pod, instance)
+      and (not chosen or pod.metadata.creationTimestamp >= chosen.metadata.creationTimestamp)
+    then
+      chosen = pod
+    end
+  end
+  return chosen or not instance and #pods == 1 and pods[1] or nil
+end
+
+--- The container whose log tells most: the main one, or the init container that holds it up.
+---@param pod table
+---@return string?
+local function container_of(pod)
+  if
+    reading.of(pod).state ~= "Waiting"
+    and tables.dig(pod, "status", "containerStatuses", 1, "state", "waiting") == nil
+  then
+    return reading.main_of(pod)
+  end
+  for _, init in ipairs(tables.dig(pod, "status", "initContainerStatuses") or {}) do
+    if init.state.running or (tables.dig(init.state, "terminated", "exitCode") or 0) ~= 0 then return init.name end
+  end
+  return tables.dig(pod, "status", "containerStatuses", 1, "lastState", "terminated") and reading.main_of(pod) or nil
+end
+
+--- Waits until the pod has started, or the job has ended.
+---@param client kflua.Client
+---@param found kflua.FoundJob
+---@param instance? string
+local function await_pod(client, found, instance)
+  local function has_started()
+    for event in client:watch("pods", found.pods) do
+      if is_wanted(found, event.object, instance) and reading.of(event.object).state ~= "Waiting" then return end
+    end
+  end
+  local watcher = core.spawn("child", has_started)
+  local _ <close> = tables.closer(function() watcher:cancel() end)
+  while not watcher:join(LOOK_SECONDS) do
+    local state = found.kind.state(client:get(found.job, found.job.metadata.name)).state
+    if state == "Succeeded" or state == "Failed" then return end
+  end
+  tasks.unwrap(watcher:outcome())
+end
+
+---@param client kflua.Client
+---@param found kflua.FoundJob
+---@param options table
+---@param fn fun(line: string)
+return function(client, found, options, fn)
+  if options.follow then await_pod(client, found, options.instance) end
+  local pods = client:list("pods", found.pods)
+  local pod, title = choose(found, pods, options.instance), ("%s %s"):format(found.job.kind, found.job.metadata.name)
+  if not pod then
+    local names = table.concat(tables.map(pods, function(each) return each.metadata.name end), ", ")
+    error(
+      core.error(
+        "NotFound",
+        #pods == 0 and title .. " has no pod" or ("choose one of the pods of %s with -i: %s"):format(title, names)
+      )
+    )
+  end
+  local container = options.container or container_of(pod)
+  if not container then
+    error(core.error("NotFound", ("the pod %s has not started; -f waits for it"):format(pod.metadata.name)))
+  end
+  local query = {
+    namespace = pod.metadata.namespace,
+    container = container,
+    follow = options.follow,
+    tail = options.tail,
+    since = options.since,
+    timestamps = options.timestamps,
+  }
+  if options.follow then
+    for line in client:logs(pod.metadata.name, query) do
+      fn(core.printable(line))
+    end
+    return
+  end
+  for line in client:logs(pod.metadata.name, query):gsub("[^\n]$", "%0\n"):gmatch("([^\n]*)\n") do
+    fn(core.printable(line))
+  end
+end

@@ -1,0 +1,102 @@
+--- From an Experiment's spec to the terms of a search. This is pure.
+local core = require "kflua.core"
+local decide = require "kflua.steps.tune.decide"
+local search = require "kflua.steps.tune.search"
+local space = require "kflua.steps.tune.space"
+local tables = require "kflua.base.tables"
+
+local terms = {}
+
+-- The Gaussian process has one way of doing each of these.
+local IGNORED = tables.set "base_estimator acq_func acq_optimizer"
+
+--- Calls `fn`, and blames its complaint on a field of the spec.
+---@param field string
+---@param fn function
+---@param ... any
+---@return any
+local function within(field, fn, ...)
+  local ok, result, problem = pcall(fn, ...)
+  if ok and not problem then return result end
+  local cause = tostring(problem or result):gsub("^[^ ]*:%d+: ", ""):gsub("^kf%.%a+:? ", ""):gsub("^algorithm: ", "")
+  error(core.error("Invalid", ("spec.%s: %s"):format(field, cause)))
+end
+
+---@param parameter table
+---@return kflua.Dimension
+local function dimension_of(parameter)
+  local feasible, type = parameter.feasibleSpace, parameter.parameterType
+  if type == "discrete" or type == "categorical" then
+    if feasible.min or feasible.max or feasible.step then
+      error(("a %s parameter takes only a list"):format(type), 0)
+    end
+    return space.choice(feasible.list or {})
+  end
+  if feasible.list then error(("a parameter of the type %s takes no list"):format(type), 0) end
+  local function number(field) return tonumber(feasible[field]) or feasible[field] end
+  local distribution = (feasible.distribution or ""):lower()
+  local scale =
+    { step = number("step"), log = distribution:find("^log") ~= nil, normal = distribution:find("normal") ~= nil }
+  return space[type == "int" and "int" or "float"](number("min"), number("max"), scale)
+end
+
+---@param given table An algorithm or an early stopping.
+---@return table
+local function settings_of(given)
+  local settings = { name = given.algorithmName }
+  for _, setting in ipairs(given.algorithmSettings or {}) do
+    local is_ignored = IGNORED[setting.name] and given.algorithmName == "bayesianoptimization"
+    settings[setting.name:lower()] = not is_ignored and (tonumber(setting.value) or setting.value) or nil
+  end
+  return settings
+end
+
+---@param spec table With its defaults.
+---@return kflua.Experiment
+---@return table sampling The options of kf.search.
+function terms.of(spec)
+  local objective, algorithm, dimensions = spec.objective, settings_of(spec.algorithm), {}
+  for _, parameter in ipairs(spec.parameters) do
+    dimensions[parameter.name] = within("parameters: " .. parameter.name, dimension_of, parameter)
+  end
+  local sampling =
+    { space = dimensions, seed = algorithm.random_state, algorithm = algorithm, direction = objective.type }
+  algorithm.random_state, algorithm.single_pass = nil, algorithm.name == "hyperband" or nil
+  within("algorithm", search.new, sampling)
+  local stopping = spec.earlyStopping and settings_of(spec.earlyStopping)
+  if stopping and stopping.name == "medianstop" then stopping.name = "median" end
+  return {
+    objective = objective.objectiveMetricName,
+    direction = objective.type,
+    strategy = tables.dig(tables.named(objective.metricStrategies, objective.objectiveMetricName), "value"),
+    parallelism = spec.parallelTrialCount,
+    trials = spec.maxTrialCount,
+    max_failed = spec.maxFailedTrialCount,
+    goal = objective.goal,
+    early_stopping = stopping and within("earlyStopping", search.named(decide.STOPPING), stopping),
+  },
+    sampling
+end
+
+---@param spec table
+---@param params table
+---@return { name: string, value: string }[]
+function terms.assignments(spec, params)
+  return tables.map(spec.parameters, function(parameter)
+    local value = params[parameter.name]
+    return { name = parameter.name, value = type(value) == "number" and core.number_text(value) or value }
+  end)
+end
+
+---@param sampling table
+---@param assignments { name: string, value: string }[]
+---@return table params
+function terms.params(sampling, assignments)
+  local params = {}
+  for _, each in ipairs(assignments) do
+    params[each.name] = tables.dig(sampling.space, each.name, "choices") and each.value or tonumber(each.value)
+  end
+  return params
+end
+
+return terms

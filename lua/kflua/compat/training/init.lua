@@ -1,0 +1,56 @@
+--- kf.training: what the scripts for Kubeflow's training jobs have in common. All of it is pure.
+local core = require "kflua.core"
+local frameworks = require "kflua.steps.training.frameworks"
+local tables = require "kflua.base.tables"
+
+---@class kflua.training
+local training = {}
+
+---@param job table
+---@return kflua.Status
+function training.state(job)
+  local failed = core.condition(job, "Failed")
+  if failed then
+    local is_late = (failed.message or ""):find("deadline")
+    return { state = "Failed", reason = is_late and "Timeout" or "Error", message = failed.message }
+  end
+  if core.condition(job, "Succeeded") then return { state = "Succeeded" } end
+  if core.condition(job, "Suspended") or core.condition(job, "Queuing") then
+    return { state = "Waiting", reason = "Queued", message = "it is suspended" }
+  end
+  return { state = core.condition(job, "Running") and "Running" or "Waiting" }
+end
+
+---@param job table
+---@return table<string, string>
+function training.pod_selector(job)
+  return { [frameworks.JOB_NAME] = job.metadata.name, [frameworks.OPERATOR] = job.kind:lower() .. "-controller" }
+end
+
+---@param pod table
+---@return boolean
+function training.is_lead(pod) return tables.dig(pod.metadata, "labels", frameworks.JOB_ROLE) == "master" end
+
+--- All that the operator's webhook would refuse, and all that it lets through though it cannot work.
+---@param job table
+---@return string[] problems
+---@return string[] warnings
+function training.check(job) return require("kflua.compat.training.validate")(job) end
+
+--- A controller script for a kind, from the decisions that set it apart.
+---@param rules kflua.TrainingRules
+---@return kflua.ControllerScript
+function training.controller(rules) return require("kflua.compat.training.reconcile")(rules) end
+
+--- Declares Arena's flags to an argparse parser.
+---@param parser any
+---@param kind "PyTorchJob"|"TFJob"
+function training.describe_arena(parser, kind) require("kflua.compat.arena.flags").describe(parser, kind) end
+
+--- The job that such flags describe, followed by the objects that go with it.
+---@param kind "PyTorchJob"|"TFJob"
+---@param args table
+---@return table[]
+function training.from_arena(kind, args) return require("kflua.compat.arena")(kind, args) end
+
+return training

@@ -1,0 +1,325 @@
+--- Follows an attempt whose objects exist, through the run's watches, until it has ended.
+local Cache = require "kflua.kube.cache"
+local Delays = require "kflua.engine.attempt.delays"
+local Reader = require "kflua.engine.attempt.logs"
+local core = require "kflua.core"
+local format = require "kflua.base.format"
+local pages = require "kflua.kube.pages"
+local reading = require "kflua.kube.pod_status"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local PODS = resources.known.pods
+local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events are watched too
+
+---@class kflua.Follower
+---@field view kflua.View
+---@field reader kflua.LogReader
+---@field private attempt kflua.Attempt
+---@field private run kflua.Run
+---@field private by_uid table<string, kflua.SeenPod>
+---@field private owners table<string, integer> The positions of the view's objects, by uid.
+---@field private pumps table<kflua.SeenPod, kflua.core.Task>
+---@field private open kflua.Closable[]
+---@field private delays? kflua.Delays
+---@field private pod_query table
+---@field private failure? kflua.Error
+---@field private changed kflua.core.Signal
+---@field private has_failure? boolean One of the pods has failed by itself.
+---@field private dirty boolean
+local Follower = { DRAIN_SECONDS = 60 }
+Follower.__index = Follower
+
+---@param status kflua.Status
+---@return boolean
+local function has_ended(status) return status.state == "Succeeded" or status.state == "Failed" end
+
+---@private
+function Follower:wake()
+  self.dirty = true
+  self.changed:notify()
+end
+
+---@private
+---@param pod table
+---@param is_gone? boolean
+function Follower:see_pod(pod, is_gone)
+  local uid, owner = pod.metadata.uid, tables.dig(pod.metadata, "ownerReferences", 1)
+  local is_ours = self.owners[uid] or owner and self.owners[owner.uid]
+  -- Under a kind's own selector a pod may have any owner, but not a former object of the same kind.
+  if
+    not is_ours and not (self.attempt.workload.pod_selector and tables.dig(owner, "kind") ~= self.view.objects[1].kind)
+  then
+    return
+  end
+  local seen = self.by_uid[uid]
+  if not seen then
+    seen = { pod = pod, reading = reading.of(pod, is_gone) }
+    self.by_uid[uid], self.view.pods[#self.view.pods + 1] = seen, seen
+  elseif not has_ended(seen.reading) then
+    if not seen.pod.metadata.deletionTimestamp then seen.outlived_failure = self.has_failure end
+    seen.reading = reading.of(pod, is_gone)
+  end
+  seen.pod, seen.gone = pod, is_gone
+  if seen.reading.state == "Failed" and seen.reading.reason ~= "Preempted" then self.has_failure = true end
+end
+
+---@private
+---@param object table
+---@param is_gone? boolean
+function Follower:see(object, is_gone)
+  local position = self.owners[object.metadata.uid]
+  if position then
+    self.view.objects[position], self.view.gone[object.metadata.uid] = object, is_gone or nil
+  end
+  if object.kind == "Pod" then self:see_pod(object, is_gone) end
+end
+
+---@private
+---@param cache kflua.Cache
+---@param group string
+function Follower:listen(cache, group)
+  self.open[#self.open + 1] = cache:listen(group, function(type, object)
+    if type == "ERROR" then
+      self.failure = object
+    else
+      local ok, err = pcall(self.see, self, object, type == "DELETED")
+      self.failure = self.failure or not ok and err or nil
+    end
+    self:wake()
+  end)
+  for _, object in pairs(group == "*" and cache.objects or cache:members(group)) do
+    self:see(object)
+  end
+  self.failure = self.failure or cache.failure
+end
+
+---@param attempt kflua.Attempt
+---@return kflua.Follower
+function Follower.new(attempt)
+  local view = { objects = attempt.objects, gone = {}, pods = {} }
+  local self = {
+    attempt = attempt,
+    run = attempt.step.run,
+    view = view,
+    reader = Reader.new(attempt.step),
+    changed = core.signal(),
+  }
+  self.by_uid, self.owners, self.pumps, self.open = {}, {}, {}, {}
+  return setmetatable(self, Follower)
+end
+
+--- Begins to listen, once the objects exist.
+function Follower:attach()
+  local attempt, watched = self.attempt, {}
+  for position, object in ipairs(attempt.objects) do
+    self.owners[object.metadata.uid] = position
+    self:see(object)
+  end
+  local namespace, selector = attempt.places[1].namespace, attempt.workload.pod_selector
+  self.pod_query = { labelSelector = "kflua/key=" .. attempt.key }
+  if selector then
+    self.pod_query.labelSelector =
+      require("kflua.kube.selector").text(selector(attempt.objects[1]) or self.pod_query.labelSelector)
+    local pods = Cache.start(
+      self.run:backend(),
+      { resource = PODS, namespace = namespace, query = self.pod_query },
+      { trim = reading.trim }
+    )
+    self.open[#self.open + 1] = pods
+    self:listen(pods, "*")
+  end
+  for _, place in ipairs(tables.append({ not selector and { resource = PODS } or nil }, attempt.places)) do
+    if not watched[place.resource] and place.resource.kind ~= "Service" then
+      self:listen(self.run:cache(place.resource, namespace), attempt.key)
+    end
+    watched[place.resource] = true
+  end
+end
+
+--- An object that was deleted before its watch showed it would never be heard of again.
+---@private
+function Follower:confirm()
+  for position, place in ipairs(self.attempt.places) do
+    local object = self.view.objects[position]
+    local key = place.namespace .. "/" .. place.name
+    if place.resource.kind ~= "Service" and not self.run:cache(place.resource, place.namespace):sync().objects[key] then
+      local ok, live = tasks.try(self.run.request, self.run, tables.merge(place, { verb = "get" }))
+      if not ok and not core.is_error(live, "NotFound") then error(live, 0) end
+      if not ok or live.metadata.uid ~= object.metadata.uid then self:see(object, true) end
+    end
+  end
+end
+
+function Follower:close()
+  for _, pump in pairs(self.pumps) do
+    pump:cancel()
+  end
+  for _, open in ipairs(self.open) do
+    open:close()
+  end
+end
+Follower.__close = Follower.close
+
+--- A watch may be behind. This asks the server, before an end is declared that the pods have not shown.
+---@private
+function Follower:refresh()
+  local request = { resource = PODS, namespace = self.attempt.places[1].namespace, query = self.pod_query }
+  local listed = {}
+  for _, pod in ipairs((pages.all(self.run:backend(), request, reading.trim))) do
+    listed[pod.metadata.uid] = true
+    self:see(pod)
+  end
+  for _, seen in ipairs(self.view.pods) do
+    if not listed[seen.pod.metadata.uid] then self:see(seen.pod, true) end
+  end
+end
+
+---@private
+---@return kflua.Reading?
+function Follower:explain_delay()
+  if not self.delays then
+    self.delays = Delays.new(self.attempt, function() self:wake() end)
+    self.open[#self.open + 1] = self.delays
+  end
+  return self.delays:explain(self.view)
+end
+
+--- An item's log is read once, when it has ended. Any other is followed from its start.
+---@private
+---@param is_last boolean
+function Follower:read_logs(is_last)
+  local workload = self.attempt.workload
+  for _, seen in ipairs((is_last or workload.label) and self.view.pods or {}) do
+    if not self.pumps[seen] and seen.reading.state ~= "Waiting" and not seen.gone then
+      self.pumps[seen] = core.spawn("child", self.reader.read, self.reader, {
+        pod = seen.pod,
+        follow = not is_last and not has_ended(seen.reading),
+        is_lead = not workload.is_lead or workload.is_lead(seen.pod),
+        label = workload.label and workload.label(seen.pod),
+        is_old = self.attempt.is_old,
+      })
+    end
+  end
+end
+
+--- Waits for the rest of a log. The last metrics of a part of it would pass for the final ones.
+---@private
+---@param seen kflua.SeenPod
+function Follower:await_log(seen)
+  local pump, step, is_lead = self.pumps[seen], self.attempt.step, self.attempt.workload.is_lead
+  if pump:join(Follower.DRAIN_SECONDS) then return end
+  self:refresh() -- it lasts as long as an outage does
+  if pump:join(Follower.DRAIN_SECONDS) or is_lead and not is_lead(seen.pod) then return end
+  self.reader.metrics, self.reader.ranges = {}, {}
+  self.run.log:write("warn", ("%s: its log did not come to an end, so it has no metrics"):format(step.name))
+end
+
+--- Lets the logs of the pods that have ended run out.
+function Follower:drain()
+  self:read_logs(true)
+  for seen, pump in pairs(self.pumps) do
+    local is_over = has_ended(seen.reading) and seen.reading.reason ~= "Preempted" or not self.attempt.workload.label
+    if is_over then
+      self:await_log(seen)
+    else
+      pump:join(0.2)
+    end
+    self.reader:finish(seen.pod, seen.reading.exit_code)
+  end
+end
+
+--- Waits until none of the attempt's pods can still be running, or their grace has long passed.
+function Follower:await_quiet()
+  local started = core.now()
+  for _, seen in ipairs(self.view.pods) do
+    local deadline = started + (tables.dig(seen.pod, "spec", "terminationGracePeriodSeconds") or 30) + 30
+    while not seen.gone and core.now() < deadline do
+      local phase = tables.dig(seen.pod, "status", "phase")
+      if phase == "Succeeded" or phase == "Failed" then break end
+      if self.failure then error(self.failure, 0) end
+      self.changed:wait(deadline - core.now())
+    end
+  end
+end
+
+---@class kflua.Clock
+---@field launched number
+---@field running? number
+---@field troubled? number Since when a pull or configuration error has stood.
+
+--- The next limit that this status will run into.
+---@private
+---@param status kflua.Reading
+---@param clock kflua.Clock
+---@return number deadline
+---@return kflua.Reading? failure
+function Follower:limit(status, clock)
+  local options, deadline, failure = self.attempt.options, math.huge, nil
+  local function consider(time, reason, message)
+    if time < deadline then
+      deadline, failure = time, { state = "Failed", reason = reason, message = message, started_at = status.started_at }
+    end
+  end
+  if clock.running and options.timeout then
+    consider(clock.running + options.timeout, "Timeout", "it ran for longer than " .. format.duration(options.timeout))
+  elseif not clock.running and options.start_timeout then
+    local message = ("it did not start within %s (%s)"):format(
+      format.duration(options.start_timeout),
+      status.message or status.reason
+    )
+    consider(clock.launched + options.start_timeout, "StartTimeout", message)
+  end
+  if status.overdue then consider(clock.launched + status.overdue.after, "ConfigError", status.overdue.message) end
+  if status.state == "Waiting" and (status.reason == "ImagePull" or status.reason == "ConfigError") then
+    clock.troubled = clock.troubled or core.now()
+    consider(
+      status.hopeless and 0 or clock.troubled + self.run:session().settings.start_grace,
+      status.reason,
+      status.message
+    )
+  elseif status.reason ~= "Starting" then
+    clock.troubled = nil
+  end
+  return deadline, failure
+end
+
+---@param launched number When the attempt began.
+---@param report fun(status: kflua.Status)
+---@return kflua.Reading
+function Follower:await_end(launched, report)
+  local clock, is_fresh, confirm_at = { launched = launched }, false, core.now() + EVENTS_AFTER
+  while true do
+    if core.now() >= confirm_at then
+      confirm_at = math.huge
+      self:confirm()
+    end
+    if self.failure then error(self.failure, 0) end
+    self.dirty = false
+    local status, is_doubtful = self.attempt.workload.judge(self.view)
+    if status.state == "Waiting" and status.reason == "Starting" then
+      status = confirm_at == math.huge and self:explain_delay() or status
+    elseif status.state == "Running" then
+      -- Our own clock, unless the pod began before we were looking.
+      local head_start = self.attempt.is_old and status.started_at and math.max(core.time.now() - status.started_at, 0)
+        or 0
+      clock.running = clock.running or core.now() - head_start
+    end
+    self:read_logs(false)
+    local deadline, failure = self:limit(status, clock)
+    if failure and not has_ended(status) and core.now() >= deadline then
+      status, is_doubtful = failure, true
+    end
+    if has_ended(status) and (is_fresh or not is_doubtful) then return status end
+    is_fresh = has_ended(status)
+    if is_fresh then
+      self:refresh()
+    else
+      report(status)
+      if not self.dirty then self.changed:wait(math.min(deadline, confirm_at) - core.now()) end
+    end
+  end
+end
+
+return Follower

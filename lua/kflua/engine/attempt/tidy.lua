@@ -1,0 +1,163 @@
+--- What becomes of an attempt's objects once it has ended.
+local core = require "kflua.core"
+local naming = require "kflua.record.naming"
+local objects = require "kflua.record.objects"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local tidy = {}
+
+local STOP_MARGIN_SECONDS = 30 -- beyond its grace period, after which a pod's node is taken to be lost
+
+--- Deletes an ended attempt's object, or gives it its TTL, or leaves it. Its result is in the record by now.
+---@param step kflua.Step
+---@param place { resource: kflua.Resource, namespace: string, name: string }
+---@param state { running: boolean, succeeded: boolean, is_item: boolean, must_stop?: boolean }
+local function dispose(step, place, state)
+  local run, options, kind = step.run, step.options, place.resource.kind
+  local policy = options.clean_pods
+  local goes = policy == "All"
+    or (state.running or kind == "Service") and (state.must_stop or policy ~= "None")
+    or state.is_item and state.succeeded and not policy
+  if goes then
+    -- A pod's phase lags behind its containers, and until it has caught up a delete would wait out the grace period.
+    local grace = kind == "Pod" and not state.running and 0 or nil
+    objects.delete(function(request) return run:request(request) end, place, grace)
+  elseif options.ttl and (kind == "Job" or place.resource.group == "kubeflow.org") then
+    local ttl = { ttlSecondsAfterFinished = math.ceil(options.ttl) }
+    local body = { spec = kind == "Job" and ttl or { runPolicy = ttl } }
+    local ok, err = tasks.try(
+      run.request,
+      run,
+      tables.merge(place, { verb = "patch", patch_type = "merge", body = body, own = true })
+    )
+    if not ok and not core.is_error(err, "NotFound") then error(err, 0) end
+  end
+end
+
+--- Whether an object of the attempt may still have a container running: a sidecar, say, or a parameter server.
+---@param view kflua.View
+---@param object? table
+---@return boolean
+local function is_running(view, object)
+  if not object then return true end
+  local found = false
+  for _, seen in ipairs(view.pods) do
+    local pod = seen.pod
+    if
+      pod.metadata.uid == object.metadata.uid
+      or tables.dig(pod.metadata, "ownerReferences", 1, "uid") == object.metadata.uid
+    then
+      found = true
+      local statuses = tables.dig(pod, "status", "containerStatuses")
+      if not statuses and pod.status.phase ~= "Succeeded" and pod.status.phase ~= "Failed" then return true end
+      for _, container in ipairs(pod.status.phase ~= "Failed" and statuses or {}) do
+        if not tables.dig(container, "state", "terminated") then return true end
+      end
+    end
+  end
+  return not found
+end
+
+local ENDED_BY_US = tables.set "Timeout StartTimeout ImagePull ConfigError Preempted"
+
+---@param result kflua.Result
+---@return boolean
+local function was_cut_short(result) return result.state == "Cancelled" or ENDED_BY_US[result.reason] == true end
+
+--- What to do about an attempt's objects once its result is recorded. It holds no more than that needs.
+---@param attempt kflua.Attempt
+---@param view kflua.View
+---@param result kflua.Result
+---@param is_retried boolean
+---@return fun()
+function tidy.after(attempt, view, result, is_retried)
+  local step, places, states = attempt.step, attempt.places, {}
+  local is_cut_short = was_cut_short(result)
+  for i in ipairs(places) do
+    -- What becomes of a submitted object's pods is for its own controller to say.
+    local running = is_cut_short or not attempt.workload.pod_selector and is_running(view, view.objects[i])
+    states[i] = {
+      running = running,
+      succeeded = result.state == "Succeeded",
+      is_item = attempt.index ~= nil,
+      must_stop = is_cut_short or is_retried,
+    }
+  end
+  local index = attempt.index
+  return function()
+    for i, place in ipairs(places) do
+      local ok, err = tasks.try(dispose, step, place, states[i])
+      if not ok then
+        step.problems[#step.problems + 1] =
+          { index = index, message = tostring(err):gsub(place.name:gsub("%p", "%%%0"), "…") }
+      end
+    end
+    step.run.freed:notify()
+  end
+end
+
+--- Waits until the pods of superseded attempts have stopped, as they could still write over what the next one makes.
+---@param step kflua.Step
+---@param keys string[]
+local function await_stop(step, keys)
+  local run, changed = step.run, core.signal()
+  local pods = run:cache(resources.known.pods, run:backend().namespace):sync()
+  local started = core.now()
+  for _, key in ipairs(keys) do
+    local _ <close> = pods:listen(key, function() changed:notify() end)
+    while true do
+      local pod
+      for _, each in pairs(pods:sync():members(key)) do
+        local phase = tables.dig(each, "status", "phase")
+        if phase ~= "Succeeded" and phase ~= "Failed" then pod = each end
+      end
+      if not pod then break end
+      local left = started + (pod.metadata.deletionGracePeriodSeconds or 30) + STOP_MARGIN_SECONDS - core.now()
+      if left <= 0 then
+        return run.log:write("warn", ("%s: the pod %s has not stopped; going on"):format(step.name, pod.metadata.name))
+      end
+      step:report { state = "Waiting", reason = "Preparing", message = "an earlier attempt is stopping" }
+      changed:wait(left)
+    end
+  end
+end
+
+--- Deals with what earlier drivers left of a step, but for the attempts that it will carry on with.
+---@param step kflua.Step
+---@param identity_of fun(index?: integer): string? Nil for an item that is no more.
+function tidy.sweep(step, identity_of)
+  local run, label = step.run, naming.label(step.name)
+  local leftovers, units = run.leftovers[label] or {}, run.record.history.steps[step.name].units
+  local stopping = run.stopping[label] or {}
+  run.leftovers[label], run.stopping[label] = nil, nil
+  tasks.each(#leftovers, 16, function(i)
+    local leftover = leftovers[i]
+    local index, number =
+      math.tointeger(tonumber(leftover.labels["kflua/index"])),
+      math.tointeger(tonumber(leftover.labels["kflua/attempt"])) or 0
+    local identity, unit = identity_of(index), units[index or 0]
+    if not identity or leftover.labels["kflua/key"] ~= naming.attempt(run.id, step.name, identity, index, number) then
+      objects.delete(function(request) return run:request(request) end, leftover)
+      if leftover.running then stopping[#stopping + 1] = leftover.labels["kflua/key"] end
+    elseif unit and number <= unit.number then
+      local is_adopted = number == unit.number and tables.dig(unit.result, "state") == "Succeeded"
+      -- A Job lags behind its pod, so one whose success is recorded is not taken for running.
+      local running = leftover.running
+        and not (is_adopted and leftover.resource.kind == "Job" and not leftover.labels["kflua/role"])
+      for _, entry in ipairs(unit.entries) do
+        running = running or entry.number == number and was_cut_short(entry.result)
+      end
+      dispose(
+        step,
+        leftover,
+        { running = running, succeeded = is_adopted, is_item = index ~= nil, must_stop = not is_adopted }
+      )
+      if leftover.running and not is_adopted then stopping[#stopping + 1] = leftover.labels["kflua/key"] end
+    end
+  end)
+  if stopping[1] and not step.adopted then await_stop(step, stopping) end
+end
+
+return tidy

@@ -1,0 +1,109 @@
+--- An attempt that is one object of any kind, which somebody else's controller runs.
+local core = require "kflua.core"
+local format = require "kflua.base.format"
+local judge = require "kflua.record.attempt_status"
+local names = require "kflua.kube.names"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local submitted = {}
+
+local OPERATOR_SECONDS = 60
+
+---@param session kflua.Session
+---@param object { apiVersion: string, kind: string }
+---@return boolean
+function submitted.is_served(session, object)
+  local ok, err = tasks.try(resources.by_type, session:backend(), object.apiVersion, object.kind)
+  return ok or not core.is_error(err, "UnknownKind") and error(err, 0)
+end
+
+--- Raises an error that points to the way out, if the backend does not have a kind.
+---@param session kflua.Session
+---@param object { apiVersion: string, kind: string }
+---@param way_out? string
+function submitted.need_served(session, object, way_out)
+  if session.settings.dry_run or submitted.is_served(session, object) then return end
+  local message = ("%s does not serve %s in %s"):format(session:backend().title, object.kind, object.apiVersion)
+  error(core.error("UnknownKind", way_out and ("%s; %s needs nothing installed"):format(message, way_out) or message))
+end
+
+--- Finds the one job among some manifests, and refuses it if its kind script does.
+---@param session kflua.Session
+---@param manifests table[]
+---@return table job A copy, with a name.
+---@return table[] companions The others.
+function submitted.sort(session, manifests)
+  local jobs, companions = {}, {}
+  for _, manifest in ipairs(manifests) do
+    table.insert(
+      session.scripts:kind_of(manifest) and jobs or companions,
+      core.patch.merge({ metadata = core.object() }, manifest)
+    )
+  end
+  if #jobs > 1 then
+    error(core.error("Invalid", ("one job can be submitted at a time, and here are %d"):format(#jobs)))
+  end
+  local job = jobs[1]
+  if not job then
+    local message = "no kind script reads %s in %s: add one on KFLUA_PATH, or use `kflua apply`"
+    error(core.error("Invalid", message:format(manifests[1].kind, manifests[1].apiVersion)))
+  end
+  local metadata, kind = job.metadata, session.scripts:kind_of(job) --[[@as kflua.KindScript]]
+  metadata.name = metadata.name or metadata.generateName and metadata.generateName .. core.random_hex(3)
+  local problems, warnings = { names.problem(metadata.name, job.kind) }, nil
+  if kind.check then
+    problems, warnings = kind.check(core.copy(job))
+  end
+  local title = ("%s %s"):format(job.kind, metadata.name or "with no name")
+  for _, warning in ipairs(warnings or {}) do
+    session.log:write("warn", ("%s: %s"):format(title, warning))
+  end
+  if problems and problems[1] then
+    error(
+      core.error("Invalid", ("%s is invalid:\n%s"):format(title, format.indent(table.concat(problems, "\n"), "  ")))
+    )
+  end
+  return job, companions
+end
+
+---@param inner kflua.Judge
+---@param seconds number
+---@param way_out string
+---@return kflua.Judge
+local function expecting_operator(inner, seconds, way_out)
+  return function(view)
+    local status, is_doubtful = inner(view)
+    local object = view.objects[1]
+    if status.state ~= "Waiting" or tables.dig(object, "status", "conditions", 1) then return status, is_doubtful end
+    local message = "no operator has touched the %s in %s: start one, such as `kflua controller`, or use %s"
+    local overdue = { after = seconds, message = message:format(object.kind, format.duration(seconds), way_out) }
+    return tables.merge(status, { overdue = overdue })
+  end
+end
+
+---@param run kflua.Run
+---@param name string The step's.
+---@param object { apiVersion: string, kind: string }
+---@param manifest fun(attempt: kflua.Attempt): table
+---@param way_out? string How to do without an operator, if that can be done.
+---@param kind? kflua.KindScript In place of its own.
+---@return kflua.Workload
+function submitted.workload(run, name, object, manifest, way_out, kind)
+  local session = run:session()
+  kind = kind or session.scripts:kind_of(object) --[[@as kflua.KindScript]]
+  submitted.need_served(session, object, way_out)
+  local patience = math.min(OPERATOR_SECONDS, session.settings.start_grace)
+  return {
+    manifests = function(attempt) return { manifest(attempt) } end,
+    judge = way_out and expecting_operator(judge.kind(kind), patience, way_out) or judge.kind(kind),
+    label = function(pod)
+      return kind.is_lead and name .. "/" .. (pod.metadata.name:match("%a+%-%d+$") or pod.metadata.name) or name
+    end,
+    is_lead = kind.is_lead,
+    pod_selector = kind.pod_selector,
+  }
+end
+
+return submitted

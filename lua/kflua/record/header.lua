@@ -1,0 +1,160 @@
+--- A run's header: the ConfigMap that owns its objects, and says how it stands and who drives it.
+local core = require "kflua.core"
+local naming = require "kflua.record.naming"
+local origin = require "kflua.record.origin"
+local pages = require "kflua.kube.pages"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local header = { FORMAT = "2", LEASE_SECONDS = 15 }
+
+local READABLE = tables.set "1 2"
+
+---@class kflua.Holder
+---@field id string
+---@field host string
+---@field pid integer
+---@field space? string With `started`, it lets another process on the same machine see whether this one lives.
+---@field started? integer
+
+---@return kflua.Holder
+function header.this_process()
+  local system, pid = core.system, core.system.pid()
+  return {
+    id = core.random_hex(8),
+    host = system.hostname(),
+    pid = pid,
+    space = system.pid_space(),
+    started = system.started(pid),
+  }
+end
+
+---@param id string
+---@param script string
+---@param fields table<string, string>
+---@param from? kflua.Origin
+---@return table
+function header.new(id, script, fields, from)
+  local labels = { ["kflua/run"] = id, ["kflua/record"] = "header", ["kflua/script"] = naming.label(script) }
+  local data = tables.merge({ format = header.FORMAT, script = script, created = core.time.format(nil, 6) }, fields)
+  local metadata = { name = naming.header(id), labels = labels, annotations = origin.annotations(from) }
+  return { apiVersion = "v1", kind = "ConfigMap", metadata = metadata, data = data }
+end
+
+--- A request about a run's header.
+---@param backend kflua.Backend
+---@param id string
+---@param fields table
+---@return table
+function header.request(backend, id, fields)
+  local request = { resource = resources.known.configmaps, namespace = backend.namespace, own = true, urgent = true }
+  request.name = fields.verb ~= "create" and naming.header(id) or nil
+  return backend:request(tables.merge(request, fields))
+end
+
+---@param backend kflua.Backend
+---@param id string
+---@return table?
+function header.get(backend, id)
+  if require("kflua.kube.names").label_problem(id) then return nil end
+  local ok, object = tasks.try(header.request, backend, id, { verb = "get" })
+  if not ok then return not core.is_error(object, "NotFound") and error(object, 0) or nil end
+  if tables.dig(object.metadata, "labels", "kflua/record") ~= "header" then
+    error(core.error("Invalid", ("the ConfigMap %s is not a run's"):format(object.metadata.name)))
+  end
+  if not READABLE[tables.dig(object, "data", "format")] then
+    error(
+      core.error(
+        "Invalid",
+        ("the record of run %s has format %s, which needs a newer kflua"):format(
+          id,
+          tables.dig(object, "data", "format")
+        )
+      )
+    )
+  end
+  return object
+end
+
+--- The newest first.
+---@param backend kflua.Backend
+---@param namespace? string
+---@return table[]
+function header.list(backend, namespace)
+  local query = { labelSelector = "kflua/record=header" }
+  local list = pages.all(backend, { resource = resources.known.configmaps, namespace = namespace, query = query })
+  table.sort(
+    list,
+    function(a, b) return (tables.dig(a, "data", "created") or "") > (tables.dig(b, "data", "created") or "") end
+  )
+  return list
+end
+
+---@param object table
+---@return kflua.Holder?
+function header.holder(object)
+  local ok, holder = pcall(core.json.decode, tables.dig(object, "data", "holder") or "")
+  return ok and type(holder) == "table" and holder or nil
+end
+
+---@param holder kflua.Holder
+---@return boolean? alive Nil if that cannot be told from here.
+function header.is_alive(holder)
+  if not holder.space or holder.space ~= core.system.pid_space() then return nil end
+  return core.system.started(holder.pid) == holder.started
+end
+
+--- Whether a Job is there to give the run a driver, now or when its pod has been replaced.
+---@param backend kflua.Backend
+---@param object table
+---@return boolean
+function header.has_remote_driver(backend, object)
+  if not object.data.driver or object.data.finished then return false end
+  local request =
+    { verb = "get", resource = resources.known.jobs, namespace = object.metadata.namespace, name = object.data.driver }
+  local ok, job = tasks.try(backend.request, backend, request)
+  if not ok then return not core.is_error(job, "NotFound") and error(job, 0) end
+  return not (core.condition(job, "Failed") or core.condition(job, "Complete"))
+end
+
+---@class kflua.RunSummary
+---@field id string
+---@field namespace string
+---@field script string
+---@field user? string Who started it.
+---@field path? string Where the script was.
+---@field state "Running"|"Waiting"|"Detached"|"Succeeded"|"Failed"|"Cancelled"
+---@field message? string
+---@field driver? string Who holds it, if anyone is thought to.
+---@field created_at number
+---@field seen_at number When a driver last wrote.
+---@field finished_at? number
+
+--- Clocks may differ, so a driver that cannot be seen from here is given four leases' time.
+---@param object table
+---@param now number
+---@return kflua.RunSummary
+function header.summary(object, now)
+  local data, holder = object.data or {}, header.holder(object)
+  local created = core.time.parse(data.created or object.metadata.creationTimestamp)
+  local seen = data.renewed and core.time.parse(data.renewed) or created
+  local from = origin.of(object) or {}
+  local alive = holder and header.is_alive(holder)
+  if holder and alive == nil then alive = now - seen < 4 * header.LEASE_SECONDS end
+  return {
+    id = object.metadata.labels["kflua/run"],
+    namespace = object.metadata.namespace,
+    script = data.script,
+    user = from.user,
+    path = from.path,
+    state = data.state == "Running" and not alive and "Detached" or data.state,
+    message = data.message,
+    driver = holder and alive and ("pid %s on %s"):format(holder.pid, holder.host) or nil,
+    created_at = created,
+    seen_at = seen,
+    finished_at = data.finished and core.time.parse(data.finished),
+  }
+end
+
+return header

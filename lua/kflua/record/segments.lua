@@ -1,0 +1,164 @@
+--- A run's record in the backend: segments, each a ConfigMap to which parts are only ever added.
+local History = require "kflua.record.history"
+local core = require "kflua.core"
+local naming = require "kflua.record.naming"
+local pages = require "kflua.kube.pages"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+
+local CONFIGMAPS = resources.known.configmaps
+local MAX_SEGMENT = 250 << 10 -- leaves room for the metadata within 256 KiB
+local FULL_SEGMENT = 48 << 10 -- the server writes a whole segment for each part, so they are kept small
+local LAZY_SECONDS = 0.2
+local PART = "%04d"
+
+---@class kflua.Record
+---@field history kflua.RunHistory
+---@field private run kflua.Run
+---@field private lines string[] Added, and not yet being written.
+---@field private added integer
+---@field private written integer
+---@field private wanted integer How many somebody is waiting for.
+---@field private segment integer
+---@field private size integer Of that segment.
+---@field private parts integer In that segment.
+---@field package failure? kflua.Error
+---@field private to_writer kflua.core.Signal
+---@field package from_writer kflua.core.Signal
+---@field private writer kflua.core.Task
+local Record = { MAX_ENTRY = MAX_SEGMENT }
+Record.__index = Record
+
+---@param backend kflua.Backend
+---@param header table
+---@return kflua.RunHistory
+---@return integer last The number of the last segment.
+function Record.read(backend, header)
+  local history, last, run_id = History.new(), 0, header.metadata.labels["kflua/run"]
+  local function damaged(what)
+    local message = "the record of run %s is damaged: %s is missing, so it cannot be told what has run"
+    error(core.error("Invalid", message:format(run_id, what)))
+  end
+  local query = { labelSelector = ("kflua/run=%s,kflua/record=segment"):format(run_id), limit = 50 }
+  for segment in pages.each(backend, { resource = CONFIGMAPS, namespace = header.metadata.namespace, query = query }) do
+    if tables.dig(segment.metadata, "ownerReferences", 1, "uid") == header.metadata.uid then -- not a deleted namesake's
+      last = last + 1
+      local name = Record.segment_name(header, last)
+      if segment.metadata.name ~= name then damaged(name) end
+      for part = 1, math.max(#core.keys(segment.data or {}), 1) do
+        history:read(tables.dig(segment.data, PART:format(part)) or damaged("a part of " .. name), name)
+      end
+    end
+  end
+  -- Format 1 did not count its segments, but a run of it that has succeeded has one.
+  local data = header.data
+  local least = tonumber(data.segments) or 0
+  if data.format == "1" and data.state == "Succeeded" and not data.driver then least = 1 end
+  if last < least then damaged(Record.segment_name(header, last + 1)) end
+  return history, last
+end
+
+---@param header table
+---@param number integer
+---@return string
+function Record.segment_name(header, number)
+  return naming.part(header.metadata.labels["kflua/run"], ("%s-%06d"):format(header.metadata.uid:sub(1, 6), number))
+end
+
+--- Adding a part again changes nothing, so a write whose answer is lost can be repeated.
+---@private
+---@param text string
+function Record:write_part(text)
+  local is_new = self.size >= FULL_SEGMENT or self.size + #text > MAX_SEGMENT
+  if is_new then
+    self.segment, self.size, self.parts = self.segment + 1, 0, 0
+  end
+  self.size, self.parts = self.size + #text + 8, self.parts + 1
+  local name, data = Record.segment_name(self.run.lease.header, self.segment), { [PART:format(self.parts)] = text }
+  local request = { resource = CONFIGMAPS, own = true, metadata_only = true, urgent = true }
+  if is_new then
+    local metadata = self.run:metadata(name, { ["kflua/record"] = "segment" })
+    request.verb, request.body = "create", { apiVersion = "v1", kind = "ConfigMap", metadata = metadata, data = data }
+  else
+    request.verb, request.name, request.patch_type, request.body = "patch", name, "merge", { data = data }
+  end
+  self.run:request(request)
+  -- Else the loss of the last segment would go unnoticed.
+  if is_new then self.run.lease:update { segments = tostring(self.segment) } end
+end
+
+---@package
+function Record:write_forever()
+  while true do
+    while #self.lines == 0 do
+      self.to_writer:wait()
+    end
+    local due = core.now() + LAZY_SECONDS
+    while self.wanted <= self.written and core.now() < due do
+      self.to_writer:wait(due - core.now())
+    end
+    local lines, first = self.lines, 1
+    self.lines = {}
+    while first <= #lines do
+      local last, size = first, #lines[first]
+      while last < #lines and size + #lines[last + 1] <= MAX_SEGMENT do
+        last, size = last + 1, size + #lines[last + 1]
+      end
+      self:write_part(table.concat(lines, "", first, last))
+      first, self.written = last + 1, self.written + last - first + 1
+      self.from_writer:notify()
+    end
+  end
+end
+
+--- Each driver begins a segment of its own.
+---@param run kflua.Run
+---@param found? table The header, as this driver found it.
+---@return kflua.Record
+function Record.open(run, found)
+  local self =
+    setmetatable({ run = run, lines = {}, added = 0, written = 0, wanted = 0, size = FULL_SEGMENT, parts = 0 }, Record)
+  self.to_writer, self.from_writer, self.history, self.segment = core.signal(), core.signal(), History.new(), 0
+  if found then
+    self.history, self.segment = Record.read(run:backend(), found)
+  end
+  self.writer = core.spawn("daemon", function()
+    self.failure = select(2, pcall(self.write_forever, self))
+    self.from_writer:notify()
+    if not core.cancelled() then run:abort(self.failure) end
+  end)
+  return self
+end
+
+--- The entry is in the history at once, and in the backend soon. Nobody may change it afterwards.
+---@param entry table
+---@return integer position For `flush`.
+function Record:add(entry)
+  local line = History.encode(entry)
+  if #line > MAX_SEGMENT then
+    error(core.error("Invalid", ("a value of %d KiB is too large for a run's record"):format(#line >> 10)))
+  end
+  self.history:apply(entry)
+  self.lines[#self.lines + 1], self.added = line, self.added + 1
+  if #self.lines == 1 then self.to_writer:notify() end
+  return self.added
+end
+
+--- Waits until the backend has the entries up to `position`, or all of them.
+---@param position? integer
+---@param is_lazy? boolean The write may wait for more to come.
+function Record:flush(position, is_lazy)
+  position = position or self.added
+  if not is_lazy and position > self.wanted then
+    self.wanted = position
+    self.to_writer:notify()
+  end
+  while self.written < position do
+    if self.failure then error(self.failure, 0) end
+    self.from_writer:wait()
+  end
+end
+
+function Record:close() self.writer:cancel() end
+
+return Record

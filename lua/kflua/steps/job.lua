@@ -1,0 +1,38 @@
+--- kf.job: each attempt is a Job, whose controller replaces a disrupted pod even while kflua is away.
+local Bundle = require "kflua.engine.step.bundle"
+local Run = require "kflua.engine.run"
+local Step = require "kflua.engine.step"
+local core = require "kflua.core"
+local judge = require "kflua.record.attempt_status"
+local options_of = require "kflua.engine.step.options"
+local pod = require "kflua.engine.step.pod"
+
+local IGNORE_DISRUPTION =
+  { rules = { { action = "Ignore", onPodConditions = { { type = "DisruptionTarget", status = "True" } } } } }
+
+---@param attempt kflua.Attempt
+---@return table[]
+local function manifests(attempt)
+  return { pod.job(pod.metadata(attempt, attempt.key), pod.template(attempt), { podFailurePolicy = IGNORE_DISRUPTION }) }
+end
+
+---@param given kflua.StepOptions
+---@return kflua.Handle
+return function(given)
+  local run = Run.current("kf.job")
+  local options = options_of.resolve("kf.job", given, options_of.SHARED, run)
+  if not (options.command or options.image or options.pod) then core.misuse("kf.job needs a command") end
+  local bundle = Bundle.for_step(run, options.files)
+  local spec = {
+    kind = "job",
+    options = options,
+    bundle = bundle,
+    computation = options_of.computation(options, bundle),
+    traits = options_of.traits(options),
+  }
+  return Step.start_single(
+    run,
+    spec,
+    { manifests = manifests, judge = judge.job, label = function() return options.name end }
+  )
+end

@@ -1,0 +1,120 @@
+--- kf.submit: a manifest as a step.
+local Run = require "kflua.engine.run"
+local Step = require "kflua.engine.step"
+local check = require "kflua.base.check"
+local context = require "kflua.task.context"
+local core = require "kflua.core"
+local files = require "kflua.base.files"
+local options_of = require "kflua.engine.step.options"
+local pod = require "kflua.engine.step.pod"
+local pods_of = require("kflua.kube.pods").find
+local submitted = require "kflua.engine.step.submitted"
+local tables = require "kflua.base.tables"
+
+local submit = {}
+
+local RUNS_AS_JOBS = tables.set "PyTorchJob TFJob"
+
+local SCHEMA = { via = check.one_of("jobs", "operator") }
+for name in pairs(tables.set "name retries timeout start_timeout ttl clean_pods labels annotations queue") do
+  SCHEMA[name] = options_of.SHARED[name]
+end
+
+--- An owner in another namespace would get the object collected at once.
+---@param run kflua.Run
+---@param manifest table
+---@param own table Metadata.
+---@return table
+local function with_metadata(run, manifest, own)
+  local namespace = manifest.metadata.namespace
+  if namespace and namespace ~= run:backend().namespace then
+    own.ownerReferences, own.annotations =
+      nil, tables.merge(own.annotations, { ["kflua/run-namespace"] = run:backend().namespace })
+  end
+  return core.patch.merge(manifest, { metadata = own })
+end
+
+---@param run kflua.Run
+---@param job table
+---@param attempt kflua.Attempt
+---@return table
+local function manifest_of(run, job, attempt)
+  local own = pod.metadata(attempt, job.metadata.generateName and attempt.key or job.metadata.name)
+  local manifest = with_metadata(run, job, own)
+  for _, use in ipairs(pods_of(manifest)) do -- by these, `kflua logs` finds its pods
+    local labels =
+      { ["kflua/run"] = run.id, ["kflua/step"] = attempt.step.label, ["kflua/attempt"] = tostring(attempt.number) }
+    use.template.metadata = core.patch.merge(use.template.metadata or {}, { labels = labels })
+  end
+  return manifest
+end
+
+--- The step options that do what a training job's run policy asks.
+---@param job table
+---@return table
+local function run_policy(job)
+  local policy = job.spec.runPolicy or {}
+  return {
+    retries = policy.backoffLimit,
+    timeout = policy.activeDeadlineSeconds,
+    ttl = policy.ttlSecondsAfterFinished,
+    clean_pods = policy.cleanPodPolicy,
+    start_timeout = tonumber(tables.dig(job.metadata, "annotations", "kflua/start-timeout")),
+  }
+end
+
+---@param run kflua.Run
+---@param job table
+---@param options table
+---@param more? { companions?: table[], kind?: kflua.KindScript }
+---@return kflua.Handle
+function submit.start(run, job, options, more)
+  more = more or {}
+  local identity =
+    core.patch.merge(job, job.metadata.generateName and { metadata = { name = core.null } } or core.object())
+  local spec = { kind = "submit", options = options, computation = { identity, more.companions } }
+  function spec.companions()
+    return tables.map(
+      more.companions,
+      function(each) return with_metadata(run, each, run:metadata(each.metadata.name)) end
+    )
+  end
+  if options.via == "jobs" then
+    if not RUNS_AS_JOBS[job.kind] then core.misuse('via = "jobs" is for a PyTorchJob or a TFJob') end
+    if job.spec.elasticPolicy then core.misuse("an elastic job needs an operator") end
+    local group = require "kflua.steps.training.group"
+    spec.options = tables.merge(run_policy(job), options)
+    return Step.start_single(run, spec, group.workload(group.of_manifest(job), options.name))
+  end
+  spec.creates = { apiVersion = job.apiVersion, kind = job.kind, namespace = job.metadata.namespace }
+  local function manifest(attempt) return manifest_of(run, job, attempt) end
+  local way_out = RUNS_AS_JOBS[job.kind] and 'via = "jobs"' or nil
+  return Step.start_single(run, spec, submitted.workload(run, options.name, job, manifest, way_out, more.kind))
+end
+
+---@param path string
+---@return table[]
+local function read_manifests(path)
+  local trial = context.get().trial
+  if not trial then return files.manifests(path) end
+  local function read() return { [path] = { content = core.json.encode(files.manifests(path), { sorted = true }) } } end
+  return core.json.decode(trial.files:get("manifests " .. path, read)[path].content)
+end
+
+---@param source table|string A manifest, a list of a job and the objects that go with it, or a file of those.
+---@param given? table
+---@return kflua.Handle
+function submit.step(source, given)
+  local run = Run.current("kf.submit")
+  local options = check.options("kf.submit", given, SCHEMA)
+  source = check.argument("kf.submit", source, check.either(check.data, check.text))
+  if type(source) == "string" then
+    if run:session().settings.sandbox then core.misuse("the sandbox reads no files") end
+    source = read_manifests(files.resolve(run.options.folder, source))
+  end
+  local job, companions = submitted.sort(run:session(), source[1] and source or { source })
+  options.name = options.name or job.metadata.generateName or job.metadata.name
+  return submit.start(run, job, options, { companions = tables.unless_empty(companions) })
+end
+
+return submit

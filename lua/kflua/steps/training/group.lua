@@ -1,0 +1,173 @@
+--- Training with nothing installed: an Indexed Job for each role, behind one headless Service.
+local core = require "kflua.core"
+local frameworks = require "kflua.steps.training.frameworks"
+local judge = require "kflua.record.attempt_status"
+local pod = require "kflua.engine.step.pod"
+local tables = require "kflua.base.tables"
+
+local group = {}
+
+local OWN_INDEX = { fieldRef = { fieldPath = "metadata.annotations['batch.kubernetes.io/job-completion-index']" } }
+
+---@class kflua.Role
+---@field name string
+---@field count integer
+---@field port? integer
+---@field rank? integer Of a PyTorch role that is one pod among others.
+---@field template fun(attempt: kflua.Attempt, env: table[]): table
+
+---@class kflua.Group
+---@field kind "PyTorchJob"|"TFJob"
+---@field roles kflua.Role[]
+---@field deciding string The role whose success is the group's.
+---@field processes? string For each node.
+
+---@alias kflua.Locate fun(role: kflua.Role, index: integer): string, integer
+
+---@param self kflua.Group
+---@return integer
+local function size_of(self)
+  local size = 0
+  for _, role in ipairs(self.roles) do
+    size = size + role.count
+  end
+  return size
+end
+
+---@param self kflua.Group
+---@param role kflua.Role
+---@param locate kflua.Locate
+---@return table<string, any>
+local function pytorch_variables(self, role, locate)
+  local host, port = locate(self.roles[1], 0)
+  local rank, nodes = role.rank or "$(KFLUA_INDEX)", size_of(self)
+  return {
+    MASTER_ADDR = host,
+    MASTER_PORT = port,
+    WORLD_SIZE = nodes * (tonumber(self.processes) or 1),
+    RANK = rank,
+    PET_MASTER_ADDR = host,
+    PET_MASTER_PORT = port,
+    PET_NNODES = nodes,
+    PET_NODE_RANK = rank,
+    PET_NPROC_PER_NODE = self.processes or "auto",
+  }
+end
+
+---@param self kflua.Group
+---@param role kflua.Role
+---@param locate kflua.Locate
+---@return table<string, any>
+local function tensorflow_variables(self, role, locate)
+  if size_of(self) == 1 then return {} end
+  local cluster = {}
+  for _, each in ipairs(self.roles) do
+    cluster[each.name] = {}
+    for index = 0, each.count - 1 do
+      cluster[each.name][index + 1] = ("%s:%d"):format(locate(each, index))
+    end
+  end
+  local config = '{"cluster":%s,"task":{"type":"%s","index":$(KFLUA_INDEX)},"environment":"cloud"}'
+  return { TF_CONFIG = config:format(core.json.encode(cluster, { sorted = true }), role.name) }
+end
+
+---@param self kflua.Group
+---@param attempt kflua.Attempt
+---@return table[]
+local function manifests(self, attempt)
+  local backend, service = attempt.step.run:backend(), attempt.key
+  local function locate(role, index)
+    return backend:peer(
+      service,
+      ("%s-%s-%d"):format(service, role.name, index),
+      role.port or frameworks.of[self.kind].port --[[@as integer]]
+    )
+  end
+  local spec = { clusterIP = "None", publishNotReadyAddresses = true, selector = { ["kflua/key"] = attempt.key } }
+  local list = { { apiVersion = "v1", kind = "Service", metadata = pod.metadata(attempt, service), spec = spec } }
+  local gpus, total = {}, 0
+  for _, role in ipairs(self.roles) do
+    local env = { { name = "KFLUA_INDEX", valueFrom = OWN_INDEX }, { name = "KFLUA_ROLE", value = role.name } }
+    local variables = self.kind == "TFJob" and tensorflow_variables or pytorch_variables
+    for name, value in tables.sorted(variables(self, role, locate)) do
+      env[#env + 1] = { name = name, value = tostring(value) }
+    end
+    local template = role.template(attempt, env)
+    local metadata = pod.metadata(attempt, service .. "-" .. role.name, { ["kflua/role"] = role.name })
+    metadata.annotations = tables.merge(metadata.annotations, { ["kflua/gang"] = tostring(size_of(self)) })
+    template.spec.subdomain, template.spec.restartPolicy = service, "Never"
+    list[#list + 1] =
+      pod.job(metadata, template, { completionMode = "Indexed", completions = role.count, parallelism = role.count })
+    gpus[#list] = role.count * require("kflua.kube.pods").gpus(template.spec)
+    total = total + gpus[#list]
+  end
+  for i, own in pairs(gpus) do -- a policy sees one Job at a time
+    list[i].metadata.annotations["kflua/other-gpus"] = total > own and tostring(total - own) or nil
+  end
+  return list
+end
+
+---@param self kflua.Group
+---@param name string The step's.
+---@return kflua.Workload
+function group.workload(self, name)
+  local counts = {}
+  for _, role in ipairs(self.roles) do
+    counts[role.name] = role.count
+  end
+  return {
+    manifests = function(attempt) return manifests(self, attempt) end,
+    judge = judge.group(counts, self.deciding),
+    label = function(member) return name .. "/" .. judge.member_name(member) end,
+    is_lead = function(member) return judge.member_name(member) == self.deciding .. "-0" end,
+    pods = size_of(self),
+  }
+end
+
+---@param job table
+---@param replicas kflua.Replicas
+---@param changes? table
+---@return kflua.Role
+local function role_of(job, replicas, changes)
+  local main = frameworks.of[job.kind].name
+  local function template(_, env)
+    local copy = core.patch.merge(replicas.template, { metadata = { annotations = { ["kflua/main"] = main } } })
+    local container = tables.named(copy.spec.containers, main) --[[@as table]]
+    local own = tables.map(
+      container.env,
+      function(variable) return not tables.named(env, variable.name) and variable or nil end
+    )
+    container.env = tables.append(tables.append({ { name = "PYTHONUNBUFFERED", value = "1" } }, env), own)
+    return copy
+  end
+  return tables.merge(
+    { name = replicas.role, count = replicas.count, port = replicas.port, template = template },
+    changes
+  )
+end
+
+--- The group that does what a valid PyTorchJob or TFJob describes.
+---@param job table
+---@return kflua.Group
+function group.of_manifest(job)
+  local replicas, total = frameworks.replicas(job)
+  local roles = tables.map(replicas, function(each) return each.count > 0 and role_of(job, each) or nil end)
+  local master, worker = replicas.master, replicas.worker
+  if job.kind == "PyTorchJob" and master and worker then
+    if core.equal(master.template.spec, worker.template.spec) then
+      roles = { role_of(job, worker, { count = total, port = master.port }) }
+    else -- an Indexed Job cannot count from 1
+      roles[1].rank = 0
+      for rank = 1, worker.count do
+        roles[rank + 1] = role_of(job, worker, { name = "rank" .. rank, count = 1, rank = rank })
+      end
+    end
+  end
+  local deciding = tables.named(roles, "chief")
+    or tables.named(roles, "master")
+    or tables.named(roles, "worker")
+    or roles[1]
+  return { kind = job.kind, roles = roles, deciding = deciding.name, processes = job.spec.nprocPerNode }
+end
+
+return group

@@ -1,0 +1,222 @@
+--- kf.pytorch and kf.tensorflow.
+local Bundle = require "kflua.engine.step.bundle"
+local Run = require "kflua.engine.run"
+local Step = require "kflua.engine.step"
+local check = require "kflua.base.check"
+local core = require "kflua.core"
+local extras = require "kflua.steps.training.extras"
+local frameworks = require "kflua.steps.training.frameworks"
+local naming = require "kflua.record.naming"
+local options_of = require "kflua.engine.step.options"
+local pod = require "kflua.engine.step.pod"
+local tables = require "kflua.base.tables"
+
+local steps = {}
+
+---@class kflua.TrainingOptions: kflua.StepOptions
+---@field tensorboard? boolean|{ logdir?: string, image?: string }
+---@field via? "jobs"|"operator"
+---@field rdma? boolean
+
+---@class kflua.PyTorchOptions: kflua.TrainingOptions
+---@field workers? integer All nodes, the master included.
+---@field nproc_per_node? integer|"auto"|"cpu"|"gpu"
+
+---@class kflua.RoleOptions: kflua.StepOptions
+---@field count? integer
+
+---@class kflua.TensorFlowOptions: kflua.TrainingOptions
+---@field workers? integer|kflua.RoleOptions
+---@field ps? integer|kflua.RoleOptions
+---@field chief? integer|kflua.RoleOptions
+---@field evaluator? integer|kflua.RoleOptions
+
+local COMMON = tables.merge(options_of.SHARED, {
+  via = check.one_of("jobs", "operator"),
+  rdma = check.boolean,
+  tensorboard = check.either(check.record { logdir = check.text, image = check.text }, check.boolean),
+})
+
+local OF_A_ROLE = tables.merge(options_of.SHARED, { count = check.integer(0) })
+for name in pairs(tables.set "name files metrics retries timeout start_timeout ttl clean_pods queue") do
+  OF_A_ROLE[name] = function() return nil, "it holds for the whole group, so it cannot be a role's" end
+end
+
+---@type kflua.Rule
+local function role_rule(value)
+  if type(value) == "table" then return check.record(OF_A_ROLE)(value) end
+  local count, problem = check.integer(0)(value == true and 1 or value or 0)
+  return { count = count }, problem
+end
+
+---@type kflua.Rule
+local function processes_rule(value)
+  if type(value) == "string" then return check.one_of("auto", "cpu", "gpu")(value) end
+  local count, problem = check.integer(1)(value)
+  return tostring(count), problem
+end
+
+local PYTORCH = tables.merge(COMMON, { workers = check.integer(1), nproc_per_node = processes_rule })
+local TENSORFLOW =
+  tables.merge(COMMON, { workers = role_rule, ps = role_rule, chief = role_rule, evaluator = role_rule })
+
+---@param name string
+---@param own table Its count, and the options in which it differs.
+---@return kflua.Role
+local function new_role(name, own)
+  local function template(attempt, env)
+    local options = options_of.merge(attempt.options, own)
+    local ladder, left = own.ladder, attempt.options.memory
+    if ladder and type(left) == "table" then options.memory = ladder[math.min(ladder.height - #left + 1, #ladder)] end
+    local made = pod.template(attempt, { options = options, env = env })
+    made.metadata = core.patch.merge(made.metadata or {}, { labels = own.labels, annotations = own.annotations })
+    if options.rdma then extras.add_rdma(made.spec.containers[1]) end
+    return made
+  end
+  return { name = name, count = own.count or 1, template = template, own = own }
+end
+
+--- The rule for running out of memory sees the step's list alone. So the longest list becomes the step's, and each
+--- role climbs its own in step with that.
+---@param options table
+---@param roles table[]
+local function align_memory(options, roles)
+  local longest = {}
+  for _, role in ipairs(roles) do
+    local memory = role.own.memory or options.memory
+    role.own.ladder = type(memory) == "table" and tables.append({}, memory) or { memory }
+    if #role.own.ladder > #longest then longest = tables.append({}, role.own.ladder) end
+  end
+  for _, role in ipairs(roles) do
+    role.own.ladder.height = #longest
+    if #longest < 2 then role.own.ladder = nil end
+  end
+  if #longest > 1 then options.memory = longest end
+end
+
+---@param group kflua.Group
+---@param attempt kflua.Attempt
+---@return table
+local function operator_job(group, attempt)
+  local framework, metadata, specs = frameworks.of[group.kind], pod.metadata(attempt, attempt.key), {}
+  local function add(type, role, count)
+    local template = pod.label(role.template(attempt, {}), metadata)
+    template.spec.containers[1].name, template.spec.restartPolicy = framework.name, nil
+    specs[type] = count > 0 and { replicas = count, restartPolicy = "Never", template = template } or nil
+  end
+  for _, role in ipairs(group.roles) do
+    if group.kind == "PyTorchJob" then add("Master", role, 1) end
+    add(role.name == "ps" and "PS" or role.name:gsub("^.", string.upper), role, role.count - (specs.Master and 1 or 0))
+  end
+  local options = attempt.options
+  local spec = {
+    [framework.field] = specs,
+    nprocPerNode = group.processes,
+    successPolicy = group.kind == "TFJob" and group.deciding == "worker" and "AllWorkers" or nil,
+    runPolicy = { cleanPodPolicy = options.clean_pods or "Running" },
+  }
+  return { apiVersion = frameworks.API_VERSION, kind = group.kind, metadata = metadata, spec = spec }
+end
+
+--- TensorBoard stays for as long as the run's record does.
+---@param step kflua.Step
+---@param role kflua.Role
+---@return table[]
+local function tensorboard(step, role)
+  local given = step.options.tensorboard == true and {} or step.options.tensorboard
+  local workspace = step.run:backend():workspace(step.run.id, step.run:session().settings.workspace)
+  if workspace and not workspace.claim then
+    step.run.log:write(
+      "info",
+      ("%s: no TensorBoard is started locally; the workspace is %s"):format(step.name, workspace.path)
+    )
+    return {}
+  end
+  local logdir =
+    require("kflua.engine.command").fill(given.logdir or "{{workspace}}", { workspace = workspace and workspace.path })
+  local sample = tables.merge { step = step, options = step.options, number = 1 }
+  local spec = role.template(sample, {}).spec
+  local volumes, mounts = extras.claims_of(spec)
+  return extras.tensorboard {
+    metadata = step.run:metadata(
+      naming.attempt(step.run.id, step.name, "", nil, 0):gsub("0$", "tensorboard"),
+      step.options.labels
+    ),
+    logdir = logdir,
+    image = given.image,
+    mounts = mounts,
+    spec = { volumes = volumes, imagePullSecrets = spec.imagePullSecrets },
+  }
+end
+
+--- What decides how many processes PyTorch starts on a node. They change what is trained, as workers do.
+---@param group kflua.Group
+---@param options table
+---@return table?
+local function processes_of(group, options)
+  if group.kind ~= "PyTorchJob" then return nil end
+  local processes = group.processes or "auto"
+  if tonumber(processes) then return { processes } end
+  return { processes, processes == "cpu" and options.cpu or options.gpus or 0 }
+end
+
+---@param run kflua.Run
+---@param kind string
+---@param options table
+---@param group kflua.Group
+---@return kflua.Handle
+local function start(run, kind, options, group)
+  local bundle, computation = Bundle.for_step(run, options.files), { via = options.via }
+  local traits = { counts = {}, processes = processes_of(group, options) }
+  for _, role in ipairs(group.roles) do
+    local merged = options_of.merge(options, role --[[@as table]].own)
+    if not (merged.command or merged.image or merged.pod) then core.misuse(("kf.%s needs a command"):format(kind)) end
+    computation[role.name] = options_of.computation(merged, bundle)
+    traits[role.name], traits.counts[role.name] = options_of.traits(merged), role.count
+  end
+  local spec = { kind = kind, options = options, bundle = bundle, computation = computation, traits = traits }
+  spec.companions = options.tensorboard and function(step) return tensorboard(step, group.roles[1]) end or nil
+  if options.via ~= "operator" then
+    return Step.start_single(run, spec, require("kflua.steps.training.group").workload(group, options.name))
+  end
+  spec.creates = { apiVersion = frameworks.API_VERSION, kind = group.kind }
+  local function manifest(attempt) return operator_job(group, attempt) end
+  local workload =
+    require("kflua.engine.step.submitted").workload(run, options.name, spec.creates, manifest, 'via = "jobs"')
+  return Step.start_single(run, spec, workload)
+end
+
+---@param given kflua.PyTorchOptions
+---@return kflua.Handle
+function steps.pytorch(given)
+  local run = Run.current("kf.pytorch")
+  local options = options_of.resolve("kf.pytorch", given, PYTORCH, run)
+  local roles = { new_role("worker", { count = options.workers }) }
+  return start(
+    run,
+    "pytorch",
+    options,
+    { kind = "PyTorchJob", roles = roles, deciding = "worker", processes = options.nproc_per_node }
+  )
+end
+
+---@param given kflua.TensorFlowOptions
+---@return kflua.Handle
+function steps.tensorflow(given)
+  local run, roles = Run.current("kf.tensorflow"), {}
+  local options = options_of.resolve("kf.tensorflow", given, TENSORFLOW, run)
+  options.worker = options.workers or not options.chief and {} or nil
+  for _, name in ipairs { "chief", "worker", "ps", "evaluator" } do
+    local role = options[name] and new_role(name, options[name])
+    if role and role.count > 1 and (name == "chief" or name == "evaluator") then
+      core.misuse(("kf.tensorflow: there can be only one %s"):format(name))
+    end
+    roles[#roles + 1] = role and role.count > 0 and role or nil
+  end
+  local deciding = tables.named(roles, "chief") or tables.named(roles, "worker") or {}
+  if not deciding.name then core.misuse("kf.tensorflow needs a chief or a worker") end
+  align_memory(options, roles)
+  return start(run, "tensorflow", options, { kind = "TFJob", roles = roles, deciding = deciding.name })
+end
+
+return steps

@@ -1,0 +1,112 @@
+--- Runs one trial of a search: starts its step, follows its objective, and stops it if it is doing badly.
+local context = require "kflua.task.context"
+local core = require "kflua.core"
+local decide = require "kflua.steps.tune.decide"
+local handle_of = require "kflua.engine.step.handle"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local trials = {}
+
+--- Calls the user's function, as the current task.
+---@param tuning kflua.Tuning
+---@param trial kflua.Trial
+---@return kflua.Handle
+function trials.start(tuning, trial)
+  context.update { trial = tuning.trial_context, path = "/" .. trial.name, turns = 0 }
+  local made = tuning.make(core.copy(trial.params), { name = trial.name, number = trial.number })
+  if handle_of.step_of(made) then return made end
+  if type(made) ~= "table" then
+    core.misuse(("kf.tune: trial must return job options or a step, and gave %s"):format(type(made)))
+  end
+  return require("kflua.steps.job")(tables.merge(made, { name = trial.name }))
+end
+
+---@param tuning kflua.Tuning
+---@param trial kflua.Trial
+---@param handle kflua.Handle
+---@return table seen Its objective's least, greatest and latest value, and whether it `is_stopped`.
+local function follow(tuning, trial, handle)
+  local experiment, seen = tuning.experiment, {}
+  local step = handle_of.step_of(handle)
+  step.objective, step.find_metrics = experiment.objective, tuning.find_metrics
+  function step.on_attempt()
+    seen.min, seen.max, seen.latest, trial.curve = nil, nil, nil, experiment.early_stopping and core.list()
+  end
+  function step.on_metric(name, value)
+    if name ~= experiment.objective or seen.is_stopped then return end
+    seen.latest = value
+    if value == value then
+      seen.min, seen.max = math.min(seen.min or value, value), math.max(seen.max or value, value)
+    end
+    if not trial.curve or #trial.curve >= decide.MAX_CURVE then return end
+    table.insert(trial.curve, value)
+    if not decide.should_stop(experiment, tuning.trials, trial, #trial.curve) then return end
+    seen.is_stopped = true
+    handle:cancel()
+  end
+  return seen
+end
+
+--- Puts an adopted step's old reports before the stopping rule, which the other trials may have moved.
+---@param step kflua.Step
+---@param curve? number[]
+local function replay_reports(step, curve)
+  if step.plan.action ~= "adopt" or not curve then return end
+  step.on_attempt()
+  for _, value in ipairs(curve) do
+    step.on_metric(step.objective, value)
+  end
+end
+
+---@param tuning kflua.Tuning
+---@param result kflua.Result Of its step.
+---@param seen table
+---@return table outcome
+local function outcome_of(tuning, result, seen)
+  local experiment = tuning.experiment
+  local outcome = { metrics = tables.unless_empty(result.metrics), log_tail = result.log_tail }
+  if not seen.is_stopped then
+    seen = tables.merge(
+      tables.dig(result.metric_ranges, experiment.objective),
+      { latest = result.metrics[experiment.objective] }
+    )
+    if result.state ~= "Succeeded" then
+      outcome.state, outcome.reason, outcome.message = "Failed", result.reason, result.message
+    end
+  end
+  if seen.latest and not (math.abs(seen.latest) < math.huge) then -- luacheck: ignore 581 (NaN compares false)
+    outcome.diverged = true
+    if not outcome.state then
+      outcome.reason = "Diverged"
+      outcome.message = ("it diverged: its last %s is not a finite number"):format(experiment.objective)
+    end
+  end
+  if outcome.state then return outcome end
+  outcome.value = decide.value(experiment, seen)
+  outcome.state = seen.is_stopped and "EarlyStopped" or outcome.value and "Succeeded" or "Failed"
+  if outcome.state == "Failed" and not outcome.diverged then
+    outcome.reason, outcome.message =
+      "MetricsUnavailable", decide.lack(experiment, seen, tuning.expectation, result.metrics)
+  end
+  return outcome
+end
+
+--- How it ended. An error of the script's own is raised, and ends the search.
+---@param tuning kflua.Tuning
+---@param trial kflua.Trial
+---@param branch kflua.Branch
+---@param curve? number[] What an earlier trial of its name had reported.
+---@return table changes To the trial.
+function trials.run(tuning, trial, branch, curve)
+  local _ <close> = context.enter(branch, {})
+  local ok, handle = tasks.try(trials.start, tuning, trial)
+  if not ok and core.is_error(handle, "Failed") and handle.result then -- a step that it needed first
+    return { state = "Failed", reason = handle.reason, message = handle.message }
+  end
+  local seen = follow(tuning, trial, tasks.unwrap(ok, handle))
+  replay_reports(handle_of.step_of(handle), curve)
+  return outcome_of(tuning, handle:settle(), seen)
+end
+
+return trials
