@@ -24,8 +24,8 @@
 ---@field managed_fields? boolean Keeps them in the reply.
 ---@field metadata_only? boolean The rest of the reply is not needed.
 ---@field unread? boolean None of the reply is needed.
----@field brief? boolean A pod's command, variables, volumes and tolerations are not needed.
----@field own? boolean It is about kflua's own records, which policies do not judge.
+---@field status_only? boolean A pod's command, variables, volumes and tolerations are not needed.
+---@field skip_policies? boolean It is about kflua's own records, which policies do not judge.
 ---@field urgent? boolean It must not queue behind other requests.
 ---@field guard? fun() Called before each try; it may wait, or raise.
 

@@ -38,8 +38,8 @@ function http.request(given)
   local options, run = check.options("kf.http.request", given, SCHEMA), context.get().run
   if not options.url then core.misuse("kf.http.request needs a url") end
   if options.body and options.json ~= nil then core.misuse("kf.http.request takes either body or json") end
-  local preview = run and run:session().preview
-  if preview then return preview:unknown("the reply to a request") end
+  local dry_run = run and run:session().dry_run
+  if dry_run then return dry_run:unknown("the reply to a request") end
 
   local body, lines = options.body or options.json ~= nil and core.json.encode(options.json) or nil, {}
   local headers = { ["content-type"] = body and (options.body and "text/plain" or "application/json") }

@@ -73,12 +73,12 @@ local function check_pipeline(session, path)
     sink = function(message) session.log:write(message.level, message.message) end,
   }
   local ok, err = run:execute(chunk)
-  local preview = run:session().preview --[[@as kflua.Preview]]
+  local dry_run = run:session().dry_run --[[@as kflua.DryRun]]
   if not ok and not core.is_error(err, "Denied") then error(err, 0) end
   return {
-    checked = #preview.manifests,
-    violations = tables.append(preview.violations, not ok and err.violations or nil),
-    warnings = preview.warnings,
+    checked = #dry_run.manifests,
+    violations = tables.append(dry_run.violations, not ok and err.violations or nil),
+    warnings = dry_run.warnings,
   }
 end
 

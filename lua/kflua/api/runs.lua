@@ -1,4 +1,5 @@
 --- kf.runs: looking at runs and ending them, from anywhere, with or without their drivers.
+local KEYS = require "kflua.base.labels"
 local History = require "kflua.record.history"
 local Lease = require "kflua.record.lease"
 local Record = require "kflua.record.segments"
@@ -10,7 +11,7 @@ local header = require "kflua.record.header"
 local objects = require "kflua.record.objects"
 local origin = require "kflua.record.origin"
 local pages = require "kflua.kube.pages"
-local reading = require "kflua.kube.pod_status"
+local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -103,14 +104,14 @@ local function summarize(step, pods, is_driven)
     if outcome == "succeeded" or outcome == "failed" then summary[outcome] = (summary[outcome] or 0) + 1 end
   end
   for i, pod in ipairs(pods) do
-    local status = reading.of(pod)
+    local status = pod_status.of(pod)
     summary.pods[i] =
       { name = pod.metadata.name, state = status.state, reason = status.reason, message = status.message }
     -- With no driver to record it, a job's own pod is the latest news.
     if
       not is_driven
       and step.kind == "job"
-      and tonumber(pod.metadata.labels["kflua/attempt"]) > (unit and unit.number or 0)
+      and tonumber(pod.metadata.labels[KEYS.attempt]) > (unit and unit.number or 0)
     then
       summary.state, summary.reason, summary.message = status.state, status.reason, status.message
     end
@@ -137,14 +138,14 @@ function runs.get(id)
   local request = {
     resource = resources.known.pods,
     namespace = backend.namespace,
-    query = { labelSelector = "kflua/step,kflua/run=" .. id },
+    query = { labelSelector = ("%s,%s=%s"):format(KEYS.step, KEYS.run, id) },
   }
-  for _, pod in ipairs(run.finished_at and {} or (pages.all(backend, request, reading.trim))) do
-    local step = tables.dig(pod.metadata, "annotations", "kflua/step") or pod.metadata.labels["kflua/step"]
+  for _, pod in ipairs(run.finished_at and {} or (pages.all(backend, request, pod_status.trim))) do
+    local step = tables.dig(pod.metadata, "annotations", KEYS.step) or pod.metadata.labels[KEYS.step]
     pods[step] = tables.append(pods[step] or {}, { pod })
   end
   local driver = run.state == "Waiting" and tables.dig(pods, require("kflua.record.naming").DRIVER_STEP, 1)
-  local why = driver and reading.of(driver).message
+  local why = driver and pod_status.of(driver).message
   return tables.merge(run, {
     message = why and "its driver has not started: " .. why or nil,
     params = core.json.decode(found.data.params or "{}"),
@@ -228,7 +229,7 @@ end
 function runs.cancel(id)
   local backend, found = find(id)
   if found.data.finished then return false end
-  if Session.current().preview then return true end
+  if Session.current().dry_run then return true end
   if header.summary(found, core.time.now()).driver then
     header.request(
       backend,

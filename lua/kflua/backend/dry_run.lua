@@ -3,34 +3,34 @@ local core = require "kflua.core"
 local overlay = require "kflua.kube.overlay"
 local tables = require "kflua.base.tables"
 
----@class kflua.Preview
+---@class kflua.DryRun
 ---@field manifests table[]
 ---@field violations kflua.Violation[] With `kflua check`, which goes on past a denial.
 ---@field warnings kflua.Violation[]
 ---@field show? fun(manifest: table)
 ---@field private abort fun(err: kflua.Error)
-local Preview = {}
-Preview.__index = Preview
+local DryRun = {}
+DryRun.__index = DryRun
 
 ---@param abort fun(err: kflua.Error)
 ---@param show? fun(manifest: table)
----@return kflua.Preview
-function Preview.new(abort, show)
+---@return kflua.DryRun
+function DryRun.new(abort, show)
   return setmetatable(
     { abort = abort, show = show, manifests = core.list(), violations = core.list(), warnings = core.list() },
-    Preview
+    DryRun
   )
 end
 
 ---@param manifest table
-function Preview:add(manifest)
+function DryRun:add(manifest)
   self.manifests[#self.manifests + 1] = manifest
   if self.show then self.show(manifest) end
 end
 
 --- Ends the run, in a way that no pcall can swallow.
 ---@param need string
-function Preview:stop(need)
+function DryRun:stop(need)
   local where = core.caller()
   local message = ("the dry run stops here: %s needs %s"):format(where or "the script", need)
   local err = core.error("DryRun", message, { detached = true })
@@ -41,7 +41,7 @@ end
 --- Stands for a result. The script may hold it, but not look inside.
 ---@param what string
 ---@return table
-function Preview:unknown(what)
+function DryRun:unknown(what)
   local function stop() self:stop(what) end
   return setmetatable({}, { __index = stop, __pairs = stop, __len = stop })
 end
@@ -49,7 +49,7 @@ end
 ---@param backend kflua.Backend
 ---@param offline? boolean Reads end the run too.
 ---@return kflua.Backend
-function Preview:wrap(backend, offline)
+function DryRun:wrap(backend, offline)
   local function refuse() self:stop("a cluster") end
   local own = offline and { watch = refuse, logs = refuse, resources = refuse }
     or { watch = function() self:stop("to wait for a change") end }
@@ -67,4 +67,4 @@ function Preview:wrap(backend, offline)
   return overlay(backend, own)
 end
 
-return Preview
+return DryRun

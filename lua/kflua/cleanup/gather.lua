@@ -1,4 +1,5 @@
 --- Finds what cleanup may look at: what kflua made, and what that owns.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local pages = require "kflua.kube.pages"
 local resources = require "kflua.kube.resources"
@@ -84,7 +85,7 @@ return function(session, rules, options)
       namespace = resource.namespaced and not (home and resource.kind == "Pod") and namespace or nil,
     }
     local ok, list = tasks.try(pages.all, backend, request, function(object)
-      if tables.dig(object.metadata, "labels", "kflua/run") and not tables.dig(object.data, "format") then
+      if tables.dig(object.metadata, "labels", KEYS.run) and not tables.dig(object.data, "format") then
         object.data, object.binaryData = nil, nil
       end
     end)
@@ -97,7 +98,7 @@ return function(session, rules, options)
     chosen[object.metadata.uid] = is_here
       and (
         options.selector and matches(object)
-        or not options.selector and (labels["kflua/run"] or labels["kflua/submitted"])
+        or not options.selector and (labels[KEYS.run] or labels[KEYS.submitted])
       )
   end
   for _, object in ipairs(all) do

@@ -77,7 +77,7 @@ end
 ---@param actions kflua.CleanupAction[]
 ---@return boolean ok
 function cleanup.apply(actions)
-  if Session.current().preview then return true end
+  if Session.current().dry_run then return true end
   local client, failures = Session.current():client(), 0
   tasks.each(#actions, 8, function(i)
     local action, metadata = actions[i], actions[i].object.metadata
@@ -109,7 +109,7 @@ function cleanup.run(rules, options)
   options = check.options("kf.cleanup.run", options, tables.merge(FINDING, { yes = check.boolean }))
   local actions =
     cleanup.find(rules, { selector = options.selector, all_namespaces = options.all_namespaces, mine = options.mine })
-  local acts = options.yes and not session.preview
+  local acts = options.yes and not session.dry_run
   local ok, rows = not acts or cleanup.apply(actions), { { "KIND", "NAMESPACE", "NAME", "USER", "RULE", "REASON" } }
   for i, action in ipairs(actions) do
     local problem = action --[[@as table]].error
@@ -123,7 +123,7 @@ function cleanup.run(rules, options)
   if actions[1] and not acts then
     session.log:write(
       "info",
-      "nothing was deleted; " .. (session.preview and "this is a dry run" or "--yes deletes these")
+      "nothing was deleted; " .. (session.dry_run and "this is a dry run" or "--yes deletes these")
     )
   end
   return ok and 0 or 1

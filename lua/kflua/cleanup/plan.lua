@@ -1,4 +1,5 @@
 --- Asks the cleanup rules about each object. This is pure.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local header = require "kflua.record.header"
 local origin = require "kflua.record.origin"
@@ -55,7 +56,7 @@ end
 ---@return kflua.CleanupFacts
 local function facts_of(object, now, scripts)
   local facts, kind = { object = object, newer = 0 }, scripts:kind_of(object)
-  if dig(object.metadata, "labels", "kflua/record") == "header" then
+  if dig(object.metadata, "labels", KEYS.record) == "header" then
     facts.run = header.summary(object, now)
     facts.finished_at = facts.run.finished_at
   elseif kind then

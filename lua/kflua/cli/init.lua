@@ -100,7 +100,7 @@ local function run_pipeline(call, path)
   }, function()
     local value = chunk()
     local output = Run.current(""):session().settings.output
-    if value ~= nil and output and not Run.current(""):session().preview then require("kflua").show(value) end
+    if value ~= nil and output and not Run.current(""):session().dry_run then require("kflua").show(value) end
   end)
   return ok, not ok and result or nil
 end

@@ -1,11 +1,12 @@
 --- Leader election by a Lease, so that one of several controllers acts.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local header = require "kflua.record.header"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
-local NAME, HOLDER = "kflua-controller", "kflua/holder"
+local NAME, HOLDER = "kflua-controller", KEYS.holder
 local LEASE_SECONDS, TRUSTED_SECONDS, RENEW_SECONDS, RETRY_SECONDS = 15, 10, 4, 1
 
 ---@class kflua.Leader
@@ -26,7 +27,7 @@ function Leader.new(backend) return setmetatable({ backend = backend, holder = h
 ---@return table? lease Nil if it is not there, or somebody else was quicker.
 function Leader:send(verb, body)
   local request = { verb = verb, resource = resources.known.leases, namespace = self.backend.namespace, body = body }
-  request.name, request.own, request.urgent = verb ~= "create" and NAME or nil, true, true
+  request.name, request.skip_policies, request.urgent = verb ~= "create" and NAME or nil, true, true
   local ok, reply = tasks.try(self.backend.request, self.backend, request)
   return ok and reply
     or not (core.is_error(reply) and (reply.status == 404 or reply.status == 409)) and error(reply, 0)

@@ -79,14 +79,14 @@ function Writer:tell(event, is_old)
     lastTimestamp = now,
     count = 1,
   }
-  tasks.try(self.send, self, body, { verb = "create", body = body, own = true, metadata_only = true })
+  tasks.try(self.send, self, body, { verb = "create", body = body, skip_policies = true, metadata_only = true })
 end
 
 --- Changes the object's own metadata, if it is still as it was seen.
 ---@param changes table
 function Writer:change_metadata(changes)
   local body = { metadata = tables.merge(changes, { resourceVersion = self.object.metadata.resourceVersion }) }
-  self.object = self:send(self.object, { verb = "patch", patch_type = "merge", body = body, own = true })
+  self.object = self:send(self.object, { verb = "patch", patch_type = "merge", body = body, skip_policies = true })
 end
 
 --- One write that fails does not hold up the others.
@@ -154,7 +154,12 @@ function Writer:act(plan)
   end
   for _, change in ipairs(plan.annotate or {}) do
     local body = { metadata = { annotations = change.annotations } }
-    self:attempt("Update", change.object, { verb = "patch", patch_type = "merge", body = body, own = true }, "NotFound")
+    self:attempt(
+      "Update",
+      change.object,
+      { verb = "patch", patch_type = "merge", body = body, skip_policies = true },
+      "NotFound"
+    )
   end
   if self.failure then error(self.failure, 0) end
 end

@@ -26,7 +26,7 @@ Cluster.__index = Cluster
 
 ---@param request kflua.Request
 ---@return kflua.Detail
-local function detail_of(request) return request.managed_fields and "whole" or request.brief and "brief" or "lean" end
+local function detail_of(request) return request.managed_fields and "whole" or request.status_only and "brief" or "lean" end
 
 ---@param config kflua.ClusterConfig
 ---@param settings kflua.Settings

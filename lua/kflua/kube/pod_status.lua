@@ -1,12 +1,13 @@
 --- What a pod's status, or a refusal, means for an attempt. These functions are pure.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 
-local reading = {}
+local pod_status = {}
 
 local dig = tables.dig
 
----@class kflua.Reading: kflua.Result
+---@class kflua.AttemptStatus: kflua.Result
 ---@field hopeless? boolean It is waiting for something that cannot come.
 ---@field overdue? { after: number, message: string } It fails if it still stands so this long after its launch.
 ---@field output? string The termination message.
@@ -46,7 +47,7 @@ end
 
 --- Drops what `of` does not read, as a run's cache may hold thousands of pods.
 ---@param pod table
-function reading.trim(pod)
+function pod_status.trim(pod)
   local spec = pod.spec or {}
   pod.spec = {
     containers = only_names(spec.containers),
@@ -60,9 +61,9 @@ end
 --- The container that decides: the one that the annotation kflua/main names, the one named main, or else the first.
 ---@param pod table
 ---@return string
-function reading.main_of(pod)
+function pod_status.main_of(pod)
   local containers = dig(pod, "spec", "containers")
-  return (tables.named(containers, dig(pod.metadata, "annotations", "kflua/main") or "main") or dig(containers, 1) or {
+  return (tables.named(containers, dig(pod.metadata, "annotations", KEYS.main) or "main") or dig(containers, 1) or {
     name = "main",
   }).name
 end
@@ -94,7 +95,7 @@ end
 
 ---@param pod table
 ---@param ended table A container's terminated state.
----@return kflua.Reading
+---@return kflua.AttemptStatus
 local function ending(pod, ended)
   local code, count =
     ended.exitCode or 0, #(dig(pod, "spec", "containers") or {}) + #(dig(pod, "spec", "initContainers") or {})
@@ -126,7 +127,7 @@ local function ending(pod, ended)
 end
 
 ---@param pod table
----@return kflua.Reading
+---@return kflua.AttemptStatus
 local function waiting(pod)
   local unscheduled = core.condition(pod, "PodScheduled", "False")
   local gate = dig(pod, "spec", "schedulingGates", 1, "name")
@@ -162,10 +163,10 @@ end
 
 ---@param pod table
 ---@param is_gone? boolean
----@return kflua.Reading
-function reading.of(pod, is_gone)
+---@return kflua.AttemptStatus
+function pod_status.of(pod, is_gone)
   local status = pod.status or {}
-  local state = dig(tables.named(status.containerStatuses, reading.main_of(pod)), "state") or {}
+  local state = dig(tables.named(status.containerStatuses, pod_status.main_of(pod)), "state") or {}
   local result = state.terminated and ending(pod, state.terminated)
   local why, when = disruption_of(pod, is_gone)
   if not result and status.phase == "Succeeded" then result = { state = "Succeeded", exit_code = 0 } end
@@ -220,8 +221,8 @@ end
 
 --- What it means that the server would not create a pod, or that a volume would not mount.
 ---@param message string
----@return kflua.Reading
-function reading.of_refusal(message)
+---@return kflua.AttemptStatus
+function pod_status.of_refusal(message)
   local quota = message:match("exceeded quota: .*") or message:match("status unknown for quota: .*")
   if not quota then
     return {
@@ -247,17 +248,17 @@ end
 
 --- What an event about a pod or its owner says of a wait, if anything.
 ---@param event table
----@return kflua.Reading?
-function reading.of_event(event)
+---@return kflua.AttemptStatus?
+function pod_status.of_event(event)
   local message = event.message or ""
-  if REFUSALS[event.reason] then return reading.of_refusal((message:gsub("^Error creating: ", ""))) end
+  if REFUSALS[event.reason] then return pod_status.of_refusal((message:gsub("^Error creating: ", ""))) end
   return DELAYS[event.reason] and { state = "Waiting", reason = DELAYS[event.reason], message = message }
 end
 
 --- A scheduler that is not installed says nothing at all. This is for a pod that has been waiting for a while.
 ---@param pod table
----@return kflua.Reading?
-function reading.of_neglect(pod)
+---@return kflua.AttemptStatus?
+function pod_status.unscheduled_reason(pod)
   local scheduler = dig(pod, "spec", "schedulerName")
   if not scheduler or core.condition(pod, "PodScheduled") then return nil end
   return {
@@ -268,9 +269,9 @@ function reading.of_neglect(pod)
 end
 
 --- Turns the termination message into `outputs`. One that was cut, or is no JSON, fails a success.
----@param ended kflua.Reading
+---@param ended kflua.AttemptStatus
 ---@return kflua.Result
-function reading.result(ended)
+function pod_status.result(ended)
   local result = {
     state = ended.state,
     reason = ended.reason,
@@ -292,4 +293,4 @@ function reading.result(ended)
   return result
 end
 
-return reading
+return pod_status

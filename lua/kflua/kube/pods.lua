@@ -1,4 +1,5 @@
 --- Finds the pod specs in an object of any kind, and how many of each can run at once.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 
@@ -53,12 +54,7 @@ end
 function pods.find(object)
   local found, trainer = {}, object.kind == "TrainJob" and tables.dig(object, "spec", "trainer")
   -- An array's item stands for as many as may run beside it.
-  search(
-    found,
-    object,
-    "",
-    math.max(tonumber(tables.dig(object, "metadata", "annotations", "kflua/parallelism")) or 1, 1)
-  )
+  search(found, object, "", math.max(tonumber(tables.dig(object, "metadata", "annotations", KEYS.parallelism)) or 1, 1))
   if trainer then -- its pods are in a runtime elsewhere; this much of them is here
     local spec = { containers = { { name = "node", image = trainer.image, resources = trainer.resourcesPerNode } } }
     found[#found + 1] = { spec = spec, replicas = trainer.numNodes or 1, field = "spec.trainer", template = {} }

@@ -1,12 +1,13 @@
 --- How an attempt stands, from its objects and their pods. These functions are pure.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 
-local judge = {}
+local attempt_status = {}
 
 ---@class kflua.SeenPod
 ---@field pod table
----@field reading kflua.Reading The first one that says it has ended stays.
+---@field status kflua.AttemptStatus The first one that says it has ended stays.
 ---@field gone? boolean
 ---@field outlived_failure? boolean Another pod had failed before anything happened to this one.
 
@@ -15,23 +16,23 @@ local judge = {}
 ---@field gone table<string, true> By uid.
 ---@field pods kflua.SeenPod[] In the order in which they were seen.
 
---- A judge gives a reading, and whether it should be asked again with a fresh list of pods before it is believed.
----@alias kflua.Judge fun(view: kflua.View): kflua.Reading, boolean?
+--- Gives the status, and whether to list the pods again before believing it, as a watch may be behind.
+---@alias kflua.StatusRule fun(view: kflua.View): kflua.AttemptStatus, boolean?
 
 local STARTING = { state = "Waiting", reason = "Starting" }
 
 ---@param message string
----@return kflua.Reading
+---@return kflua.AttemptStatus
 local function preempted(message) return { state = "Failed", reason = "Preempted", message = message } end
 
----@type kflua.Judge
-function judge.pod(view) return view.pods[1].reading end
+---@type kflua.StatusRule
+function attempt_status.pod(view) return view.pods[1].status end
 
 --- What a Job says where its pods say nothing.
 ---@param view kflua.View
 ---@param job table
----@return kflua.Reading?
-local function job_reading(view, job)
+---@return kflua.AttemptStatus?
+local function job_status(view, job)
   local failed = core.condition(job, "Failed")
   if view.gone[job.metadata.uid] then return preempted("its Job was deleted") end
   if failed and failed.reason == "DeadlineExceeded" then
@@ -52,20 +53,20 @@ local function job_reading(view, job)
 end
 
 --- One Job, whose controller replaces a pod that was disrupted.
----@type kflua.Judge
-function judge.job(view)
+---@type kflua.StatusRule
+function attempt_status.job(view)
   local live, disrupted
   for _, seen in ipairs(view.pods) do
-    local reading = seen.reading
-    if reading.reason == "Preempted" then
-      disrupted = reading
-    elseif reading.state == "Succeeded" or reading.state == "Failed" then
-      return reading
+    local status = seen.status
+    if status.reason == "Preempted" then
+      disrupted = status
+    elseif status.state == "Succeeded" or status.state == "Failed" then
+      return status
     else
-      live = reading
+      live = status
     end
   end
-  local own = job_reading(view, view.objects[1])
+  local own = job_status(view, view.objects[1])
   if own and own.state ~= "Waiting" then return disrupted or own, true end
   return own
     or live
@@ -75,17 +76,17 @@ end
 
 ---@param pod table
 ---@return string Such as "worker-1".
-function judge.member_name(pod)
+function attempt_status.member_name(pod)
   local labels = pod.metadata.labels or {}
   local index = tables.dig(pod.metadata, "annotations", "batch.kubernetes.io/job-completion-index")
-  return ("%s-%s"):format(labels["kflua/role"] or "pod", index or 0)
+  return ("%s-%s"):format(labels[KEYS.role] or "pod", index or 0)
 end
 
 --- Indexed Jobs that stand or fall together.
 ---@param counts table<string, integer> By role, in which order does not matter.
 ---@param deciding string The role whose success is the group's.
----@return kflua.Judge
-function judge.group(counts, deciding)
+---@return kflua.StatusRule
+function attempt_status.group(counts, deciding)
   local total = 0
   for _, count in pairs(counts) do
     total = total + count
@@ -93,29 +94,25 @@ function judge.group(counts, deciding)
   return function(view)
     local started, succeeded, failure, waiting, lead, earliest = 0, 0, nil, nil, nil, nil
     for _, seen in ipairs(view.pods) do
-      local reading, name = seen.reading, judge.member_name(seen.pod)
+      local status, name = seen.status, attempt_status.member_name(seen.pod)
       -- When one is evicted, the others crash for want of it. When one crashes, their Job deletes the others.
-      local is_cause = reading.reason == "Preempted" and not seen.outlived_failure
-      local is_effect = reading.reason == "Preempted" and seen.outlived_failure
-      if
-        reading.state == "Failed"
-        and not is_effect
-        and (not failure or is_cause and failure.reason ~= "Preempted")
-      then
-        failure = tables.merge(reading, { message = ("%s: %s"):format(name, reading.message), pod = seen.pod })
+      local is_cause = status.reason == "Preempted" and not seen.outlived_failure
+      local is_effect = status.reason == "Preempted" and seen.outlived_failure
+      if status.state == "Failed" and not is_effect and (not failure or is_cause and failure.reason ~= "Preempted") then
+        failure = tables.merge(status, { message = ("%s: %s"):format(name, status.message), pod = seen.pod })
       end
-      if reading.state == "Waiting" and (not waiting or waiting.reason == "Starting") then waiting = reading end
-      if reading.state == "Succeeded" and seen.pod.metadata.labels["kflua/role"] == deciding then
+      if status.state == "Waiting" and (not waiting or waiting.reason == "Starting") then waiting = status end
+      if status.state == "Succeeded" and seen.pod.metadata.labels[KEYS.role] == deciding then
         succeeded = succeeded + 1
       end
-      if name == deciding .. "-0" then lead = reading end
-      started, earliest = started + (reading.state == "Waiting" and 0 or 1), earliest or reading.started_at
+      if name == deciding .. "-0" then lead = status end
+      started, earliest = started + (status.state == "Waiting" and 0 or 1), earliest or status.started_at
     end
     if succeeded >= counts[deciding] then return lead end
     if failure then return failure end
     for _, object in ipairs(view.objects) do
-      local own = object.kind == "Job" and job_reading(view, object)
-      if own and (own.state ~= "Succeeded" or object.metadata.labels["kflua/role"] == deciding) then
+      local own = object.kind == "Job" and job_status(view, object)
+      if own and (own.state ~= "Succeeded" or object.metadata.labels[KEYS.role] == deciding) then
         return own, own.state ~= "Waiting"
       end
     end
@@ -125,8 +122,8 @@ end
 
 --- An object of any kind, by its kind script. Its pods add the detail.
 ---@param kind kflua.KindScript
----@return kflua.Judge
-function judge.kind(kind)
+---@return kflua.StatusRule
+function attempt_status.kind(kind)
   return function(view)
     local object = view.objects[1]
     local own = tables.merge(kind.state(core.copy(object)))
@@ -136,11 +133,11 @@ function judge.kind(kind)
     end
     local detail, is_running
     for _, seen in ipairs(view.pods) do
-      local reading = seen.reading
-      is_running = is_running or reading.state == "Running"
+      local status = seen.status
+      is_running = is_running or status.state == "Running"
       local is_lead = not kind.is_lead or kind.is_lead(seen.pod)
-      if has_ended and reading.state == own.state and (is_lead or own.state == "Failed") then detail = reading end
-      if not has_ended and reading.state == "Waiting" and reading.reason ~= "Starting" then return reading end
+      if has_ended and status.state == own.state and (is_lead or own.state == "Failed") then detail = status end
+      if not has_ended and status.state == "Waiting" and status.reason ~= "Starting" then return status end
     end
     if not has_ended then
       return is_running and own.reason ~= "Queued" and { state = "Running" } or tables.merge(STARTING, own)
@@ -158,4 +155,4 @@ function judge.kind(kind)
   end
 end
 
-return judge
+return attempt_status

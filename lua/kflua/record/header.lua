@@ -1,4 +1,5 @@
 --- A run's header: the ConfigMap that owns its objects, and says how it stands and who drives it.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
 local origin = require "kflua.record.origin"
@@ -36,7 +37,7 @@ end
 ---@param from? kflua.Origin
 ---@return table
 function header.new(id, script, fields, from)
-  local labels = { ["kflua/run"] = id, ["kflua/record"] = "header", ["kflua/script"] = naming.label(script) }
+  local labels = { [KEYS.run] = id, [KEYS.record] = "header", [KEYS.script] = naming.label(script) }
   local data = tables.merge({ format = header.FORMAT, script = script, created = core.time.format(nil, 6) }, fields)
   local metadata = { name = naming.header(id), labels = labels, annotations = origin.annotations(from) }
   return { apiVersion = "v1", kind = "ConfigMap", metadata = metadata, data = data }
@@ -48,7 +49,8 @@ end
 ---@param fields table
 ---@return table
 function header.request(backend, id, fields)
-  local request = { resource = resources.known.configmaps, namespace = backend.namespace, own = true, urgent = true }
+  local request =
+    { resource = resources.known.configmaps, namespace = backend.namespace, skip_policies = true, urgent = true }
   request.name = fields.verb ~= "create" and naming.header(id) or nil
   return backend:request(tables.merge(request, fields))
 end
@@ -60,7 +62,7 @@ function header.get(backend, id)
   if require("kflua.kube.names").label_problem(id) then return nil end
   local ok, object = tasks.try(header.request, backend, id, { verb = "get" })
   if not ok then return not core.is_error(object, "NotFound") and error(object, 0) or nil end
-  if tables.dig(object.metadata, "labels", "kflua/record") ~= "header" then
+  if tables.dig(object.metadata, "labels", KEYS.record) ~= "header" then
     error(core.error("Invalid", ("the ConfigMap %s is not a run's"):format(object.metadata.name)))
   end
   if not READABLE[tables.dig(object, "data", "format")] then
@@ -82,7 +84,7 @@ end
 ---@param namespace? string
 ---@return table[]
 function header.list(backend, namespace)
-  local query = { labelSelector = "kflua/record=header" }
+  local query = { labelSelector = KEYS.record .. "=header" }
   local list = pages.all(backend, { resource = resources.known.configmaps, namespace = namespace, query = query })
   table.sort(
     list,
@@ -143,7 +145,7 @@ function header.summary(object, now)
   local alive = holder and header.is_alive(holder)
   if holder and alive == nil then alive = now - seen < 4 * header.LEASE_SECONDS end
   return {
-    id = object.metadata.labels["kflua/run"],
+    id = object.metadata.labels[KEYS.run],
     namespace = object.metadata.namespace,
     script = data.script,
     user = from.user,

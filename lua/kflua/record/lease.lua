@@ -1,4 +1,5 @@
 --- One driver holds a run, by a lease in its header.
+local KEYS = require "kflua.base.labels"
 local Cache = require "kflua.kube.cache"
 local core = require "kflua.core"
 local header = require "kflua.record.header"
@@ -135,7 +136,7 @@ end
 ---@param on_cancel fun() Called if somebody asks for the run to be cancelled.
 function Lease:keep(on_lost, on_cancel)
   local query =
-    { fieldSelector = "metadata.name=" .. self.header.metadata.name, labelSelector = "kflua/run=" .. self.id }
+    { fieldSelector = "metadata.name=" .. self.header.metadata.name, labelSelector = KEYS.run .. "=" .. self.id }
   self.watch = Cache.start(
     self.backend,
     { resource = resources.known.configmaps, namespace = self.backend.namespace, query = query }

@@ -1,11 +1,12 @@
 --- The logs of a run's pods, for anyone: they need no driver.
+local KEYS = require "kflua.base.labels"
 local Cache = require "kflua.kube.cache"
 local core = require "kflua.core"
-local judge = require "kflua.record.attempt_status"
+local attempt_status = require "kflua.record.attempt_status"
 local lines_of = require("kflua.kube.client").lines_of
 local naming = require "kflua.record.naming"
 local pages = require "kflua.kube.pages"
-local reading = require "kflua.kube.pod_status"
+local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -28,8 +29,9 @@ local PODS = resources.known.pods
 ---@param options kflua.LogOptions
 ---@return kflua.Request
 local function pod_request(backend, run_id, options)
-  local terms = { "kflua/run=" .. run_id, options.step and "kflua/step=" .. naming.label(options.step) or "kflua/step" }
-  terms[#terms + 1] = options.index and "kflua/index=" .. options.index
+  local terms =
+    { KEYS.run .. "=" .. run_id, options.step and KEYS.step .. "=" .. naming.label(options.step) or KEYS.step }
+  terms[#terms + 1] = options.index and KEYS.index .. "=" .. options.index
   return { resource = PODS, namespace = backend.namespace, query = { labelSelector = table.concat(terms, ",") } }
 end
 
@@ -49,8 +51,8 @@ end
 ---@return integer attempt
 local function place_of(pod)
   local labels = pod.metadata.labels
-  local step = tables.dig(pod.metadata, "annotations", "kflua/step") or labels["kflua/step"]
-  return step, math.tointeger(tonumber(labels["kflua/index"])), math.tointeger(tonumber(labels["kflua/attempt"])) or 0
+  local step = tables.dig(pod.metadata, "annotations", KEYS.step) or labels[KEYS.step]
+  return step, math.tointeger(tonumber(labels[KEYS.index])), math.tointeger(tonumber(labels[KEYS.attempt])) or 0
 end
 
 ---@param backend kflua.Backend
@@ -60,9 +62,9 @@ end
 ---@param sink kflua.LineSink
 local function print_pod(backend, pod, options, follow, sink)
   local step, index = place_of(pod)
-  local label = label_for(step, index, pod.metadata.labels["kflua/role"] and judge.member_name(pod), options)
+  local label = label_for(step, index, pod.metadata.labels[KEYS.role] and attempt_status.member_name(pod), options)
   local query =
-    { container = options.container or reading.main_of(pod), tailLines = options.tail, follow = follow or nil }
+    { container = options.container or pod_status.main_of(pod), tailLines = options.tail, follow = follow or nil }
   local ok, stream = tasks.try(
     backend.logs,
     backend,
@@ -127,7 +129,7 @@ local function print_latest(backend, pods, options, sink)
       local is_gone = not live[index] or live[index].attempt < unit.number + (unit.is_outdated and 1 or 0)
       if is_gone and not unit.is_outdated then print_recorded(step, index, options, sink) end
       for _, pod in ipairs(is_gone and {} or live[index]) do
-        if reading.of(pod).state ~= "Waiting" then print_pod(backend, pod, options, false, sink) end
+        if pod_status.of(pod).state ~= "Waiting" then print_pod(backend, pod, options, false, sink) end
       end
     end
   end
@@ -139,7 +141,7 @@ end
 ---@param sink kflua.LineSink
 function logs.read(session, run_id, options, sink)
   local backend = session:backend()
-  print_latest(backend, (pages.all(backend, pod_request(backend, run_id, options), reading.trim)), options, sink)
+  print_latest(backend, (pages.all(backend, pod_request(backend, run_id, options), pod_status.trim)), options, sink)
 end
 
 ---@param session kflua.Session
@@ -150,7 +152,7 @@ end
 local function follow(session, run_id, options, sink, is_over)
   local backend, changed, pumps, printed = session:backend(), core.signal(), {}, {}
   local request = pod_request(backend, run_id, options)
-  local cache <close> = Cache.start(backend, request, { trim = reading.trim })
+  local cache <close> = Cache.start(backend, request, { trim = pod_status.trim })
   cache:listen("*", function() changed:notify() end)
   local function pump(pod)
     local step, index = place_of(pod)
@@ -163,7 +165,7 @@ local function follow(session, run_id, options, sink, is_over)
   local function attend(pods)
     local is_busy = false
     for _, pod in pairs(pods) do
-      local uid, is_waiting = pod.metadata.uid, reading.of(pod).state == "Waiting"
+      local uid, is_waiting = pod.metadata.uid, pod_status.of(pod).state == "Waiting"
       pumps[uid] = pumps[uid] or not is_waiting and core.spawn("vital", pump, pod) or nil
       is_busy = is_busy or is_waiting or not pumps[uid]:done()
     end
@@ -174,7 +176,7 @@ local function follow(session, run_id, options, sink, is_over)
   while not history do
     if not attend(cache:sync().objects) and core.now() >= next_look then
       history, next_look = is_over(), core.now() + 1
-      if history and attend((pages.all(backend, request, reading.trim))) then history = nil end
+      if history and attend((pages.all(backend, request, pod_status.trim))) then history = nil end
     end
     if not history then changed:wait(0.25) end
   end

@@ -1,4 +1,5 @@
 --- Finding and stopping the objects of a run.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local pages = require "kflua.kube.pages"
 local resources = require "kflua.kube.resources"
@@ -51,13 +52,14 @@ end
 function objects.list(session, run_id, history)
   local backend, found, stopping = session:backend(), {}, {}
   for _, place in ipairs(places(backend, history)) do
-    local request = tables.merge(place, { query = { labelSelector = ("kflua/run=%s,kflua/key"):format(run_id) } })
+    local request =
+      tables.merge(place, { query = { labelSelector = ("%s=%s,%s"):format(KEYS.run, run_id, KEYS.attempt_name) } })
     for object in pages.each(backend, request) do
       local metadata, kind = object.metadata, session.scripts:kind_of(object)
       local state = kind and kind.state(object).state or "Running"
       if metadata.deletionTimestamp and place.resource.kind == "Pod" then
-        local step = metadata.labels["kflua/step"] or ""
-        stopping[step] = tables.append(stopping[step] or {}, { metadata.labels["kflua/key"] })
+        local step = metadata.labels[KEYS.step] or ""
+        stopping[step] = tables.append(stopping[step] or {}, { metadata.labels[KEYS.attempt_name] })
       end
       if not tables.dig(metadata, "ownerReferences", 1, "controller") and not metadata.deletionTimestamp then
         local running = state == "Running" or state == "Waiting"
@@ -78,7 +80,7 @@ function objects.keep(run, manifest)
   local client, metadata = run:session():client(), manifest.metadata
   local ok, err = tasks.try(client.create, client, manifest)
   if not core.is_error(err, "AlreadyExists") then return ok or error(err, 0) end
-  if tables.dig(client:get(manifest, metadata.name).metadata, "labels", "kflua/run") ~= run.id then error(err, 0) end
+  if tables.dig(client:get(manifest, metadata.name).metadata, "labels", KEYS.run) ~= run.id then error(err, 0) end
   client:patch(manifest, metadata.name, manifest)
 end
 

@@ -1,11 +1,12 @@
 --- Who started a run or submitted a job, and from which file.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
 --- VARIABLE tells a remote driver whom it works for.
-local origin = { VARIABLE = "KFLUA_ORIGIN", ANNOTATION = "kflua/origin" }
+local origin = { VARIABLE = "KFLUA_ORIGIN" }
 
 local PRIVATE = tonumber("700", 8)
 
@@ -72,7 +73,7 @@ local function cluster_login(backend)
     resource = SELF_REVIEWS,
     query = { dryRun = "All" },
     body = { apiVersion = "authentication.k8s.io/v1", kind = "SelfSubjectReview" },
-    own = true,
+    skip_policies = true,
   })
   -- An old cluster, or a proxy in front of one, may refuse the question in any way.
   local is_refused = not ok and (review.status or 0) // 100 == 4 and review.status ~= 401
@@ -109,7 +110,7 @@ function origin.person(session, is_offline)
     user = core.valid_utf8(("%s@%s"):format(name, host)),
     account = tables.digest { core.valid_utf8(name), core.valid_utf8(machine), real_path(home) },
   }
-  local has_token, token = pcall(home_token, not (is_offline or session.preview)) -- a home may be read-only, or full
+  local has_token, token = pcall(home_token, not (is_offline or session.dry_run)) -- a home may be read-only, or full
   if has_token and token then person.token = tables.digest { token } end
   local login = not is_offline and cluster_login(session:backend())
   if login then person.login = tables.digest { login } end
@@ -124,7 +125,7 @@ function origin.of_run(run)
   if session.settings.driver_pod then return decode(variable(origin.VARIABLE)) end
   local source = options.source
   if source == nil then source = files.resolve(options.folder, options.script) end
-  local result = origin.person(session, session.preview ~= nil)
+  local result = origin.person(session, session.dry_run ~= nil)
   if source then
     result.path, result.folder = real_path(source), real_path(options.folder)
   end
@@ -133,13 +134,13 @@ end
 
 ---@param object table A run's header, or a submitted job.
 ---@return kflua.Origin? origin Nil if it has no owner.
-function origin.of(object) return decode(tables.dig(object, "metadata", "annotations", origin.ANNOTATION)) end
+function origin.of(object) return decode(tables.dig(object, "metadata", "annotations", KEYS.origin)) end
 
 --- The annotations of an object that has this origin.
 ---@param value? kflua.Origin
 ---@return table<string, string>?
 function origin.annotations(value)
-  if value then return { [origin.ANNOTATION] = core.json.encode(value, { sorted = true }) } end
+  if value then return { [KEYS.origin] = core.json.encode(value, { sorted = true }) } end
 end
 
 ---@param a? kflua.Origin

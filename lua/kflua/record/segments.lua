@@ -1,4 +1,5 @@
 --- A run's record in the backend: segments, each a ConfigMap to which parts are only ever added.
+local KEYS = require "kflua.base.labels"
 local History = require "kflua.record.history"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
@@ -34,12 +35,12 @@ Record.__index = Record
 ---@return kflua.RunHistory
 ---@return integer last The number of the last segment.
 function Record.read(backend, header)
-  local history, last, run_id = History.new(), 0, header.metadata.labels["kflua/run"]
+  local history, last, run_id = History.new(), 0, header.metadata.labels[KEYS.run]
   local function damaged(what)
     local message = "the record of run %s is damaged: %s is missing, so it cannot be told what has run"
     error(core.error("Invalid", message:format(run_id, what)))
   end
-  local query = { labelSelector = ("kflua/run=%s,kflua/record=segment"):format(run_id), limit = 50 }
+  local query = { labelSelector = ("%s=%s,%s=segment"):format(KEYS.run, run_id, KEYS.record), limit = 50 }
   for segment in pages.each(backend, { resource = CONFIGMAPS, namespace = header.metadata.namespace, query = query }) do
     if tables.dig(segment.metadata, "ownerReferences", 1, "uid") == header.metadata.uid then -- not a deleted namesake's
       last = last + 1
@@ -62,7 +63,7 @@ end
 ---@param number integer
 ---@return string
 function Record.segment_name(header, number)
-  return naming.part(header.metadata.labels["kflua/run"], ("%s-%06d"):format(header.metadata.uid:sub(1, 6), number))
+  return naming.part(header.metadata.labels[KEYS.run], ("%s-%06d"):format(header.metadata.uid:sub(1, 6), number))
 end
 
 --- Adding a part again changes nothing, so a write whose answer is lost can be repeated.
@@ -75,9 +76,9 @@ function Record:write_part(text)
   end
   self.size, self.parts = self.size + #text + 8, self.parts + 1
   local name, data = Record.segment_name(self.run.lease.header, self.segment), { [PART:format(self.parts)] = text }
-  local request = { resource = CONFIGMAPS, own = true, metadata_only = true, urgent = true }
+  local request = { resource = CONFIGMAPS, skip_policies = true, metadata_only = true, urgent = true }
   if is_new then
-    local metadata = self.run:metadata(name, { ["kflua/record"] = "segment" })
+    local metadata = self.run:metadata(name, { [KEYS.record] = "segment" })
     request.verb, request.body = "create", { apiVersion = "v1", kind = "ConfigMap", metadata = metadata, data = data }
   else
     request.verb, request.name, request.patch_type, request.body = "patch", name, "merge", { data = data }

@@ -1,4 +1,5 @@
 --- --remote and --schedule: the driver itself as a Job, or a CronJob, in the cluster.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local header = require "kflua.record.header"
 local luggage = require "kflua.remote.payload"
@@ -65,7 +66,7 @@ local function job_spec(run, bundle, name, run_id)
     containers = { container },
     volumes = tables.append({ { name = "work", emptyDir = core.object() } }, volumes),
   }
-  local labels = run_id == name and { ["kflua/run"] = run_id, ["kflua/step"] = naming.DRIVER_STEP } or nil
+  local labels = run_id == name and { [KEYS.run] = run_id, [KEYS.step] = naming.DRIVER_STEP } or nil
   return {
     backoffLimit = MAX_RESTARTS,
     podFailurePolicy = FAILURE_POLICY,
@@ -89,13 +90,13 @@ local function put(backend, manifest, owner)
     resource = resource,
     namespace = backend.namespace,
     body = require("kflua.kube.shape")(manifest),
-    own = true,
+    skip_policies = true,
   }
   local ok, reply = tasks.try(backend.request, backend, request)
   if not core.is_error(reply, "AlreadyExists") then return tasks.unwrap(ok, reply) end
-  local place = { resource = resource, namespace = backend.namespace, name = metadata.name, own = true }
+  local place = { resource = resource, namespace = backend.namespace, name = metadata.name, skip_policies = true }
   local labels = backend:request(tables.merge(place, { verb = "get" })).metadata.labels or {}
-  if not (labels["kflua/run"] or labels["kflua/script"]) then error(reply, 0) end -- it is somebody else's
+  if not (labels[KEYS.run] or labels[KEYS.script]) then error(reply, 0) end -- it is somebody else's
   return backend:request(tables.merge(place, { verb = "patch", patch_type = "merge", body = request.body }))
 end
 
@@ -104,7 +105,7 @@ end
 ---@param name string
 local function guard_schedule(run, name)
   local session = run:session()
-  if session.preview then return end
+  if session.dry_run then return end
   local ok, found = tasks.try(session:client().get, session:client(), "cronjobs", name)
   if not ok and found.kind ~= "NotFound" and found.kind ~= "Forbidden" then error(found, 0) end
   local theirs = ok and origin.of(found)
@@ -126,7 +127,7 @@ end
 local function schedule(run, bundle)
   local backend, settings = run:backend(), run:session().settings
   local name = settings.run_id or names.slug(run.options.script:gsub("%.lua$", ""), 40)
-  local labels = { ["kflua/script"] = naming.label(run.options.script) }
+  local labels = { [KEYS.script] = naming.label(run.options.script) }
   local spec = { schedule = settings.schedule, jobTemplate = { spec = job_spec(run, bundle, name, "$(JOB)") } }
   guard_schedule(run, name)
   local metadata = { name = name, labels = labels, annotations = origin.annotations(run:origin()) }
@@ -187,7 +188,7 @@ local function submit(run, path)
   if not settings.driver_image then
     error(core.error("Usage", "--remote needs an image that has kflua: use --driver-image"))
   end
-  if not session.preview then
+  if not session.dry_run then
     if run:backend().name ~= "cluster" then error(core.error("Usage", "--remote needs a cluster")) end
     local _, err = tasks.try(session:client().get, session:client(), "serviceaccounts", account)
     if core.is_error(err, "NotFound") then
@@ -200,7 +201,7 @@ local function submit(run, path)
     end
   end
   local id, news = (settings.schedule and schedule or launch)(run, luggage.pack(run))
-  if not session.preview then
+  if not session.dry_run then
     run.log:write("info", news)
     require("kflua").show({ id = id }, function() return id .. "\n" end)
   end
@@ -229,9 +230,13 @@ function remote.take_over(run)
     local backend, settings = run:backend(), run:session().settings
     local found = header.get(backend, settings.run_id --[[@as string]])
     if found and found.data.finished then exit(found.data.state == "Succeeded" and 0 or 1) end
-    local labels = { ["kflua/run"] = settings.run_id, ["kflua/step"] = naming.DRIVER_STEP }
-    local pod =
-      { resource = resources.known.pods, namespace = backend.namespace, name = settings.driver_pod, own = true }
+    local labels = { [KEYS.run] = settings.run_id, [KEYS.step] = naming.DRIVER_STEP }
+    local pod = {
+      resource = resources.known.pods,
+      namespace = backend.namespace,
+      name = settings.driver_pod,
+      skip_policies = true,
+    }
     backend:request(
       tables.merge(pod, { verb = "patch", patch_type = "merge", body = { metadata = { labels = labels } } })
     )

@@ -1,4 +1,5 @@
 --- kf.resource: the declarative life of one object, of any kind. Its id is "namespace/name".
+local KEYS = require "kflua.base.labels"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
@@ -10,7 +11,6 @@ local tasks = require "kflua.task"
 ---@class kflua.resource
 local resource = { describe = require "kflua.resource.describe" }
 
-local APPLIED = "kflua/applied"
 local CREATE_SECONDS, DELETE_SECONDS = 40 * 60, 5 * 60
 local MAX_RACES = 5
 local SERVERS_OWN =
@@ -85,7 +85,10 @@ local function normalize(given, mutates)
   if #outline > 128 << 10 then
     outline = core.json.encode(diff.outline { metadata = manifest.metadata }, { sorted = true })
   end
-  return core.patch.merge(manifest, { metadata = { namespace = namespace, annotations = { [APPLIED] = outline } } })
+  return core.patch.merge(
+    manifest,
+    { metadata = { namespace = namespace, annotations = { [KEYS.applied] = outline } } }
+  )
 end
 
 ---@param call string
@@ -121,7 +124,7 @@ function resource.exists(kind, id, options) return read("exists", kind, id, opti
 function resource.import(kind, id, options)
   local object = read("import", kind, id, options) or error(core.error("NotFound", ("%s does not exist"):format(id)))
   local manifest = normalize(object)
-  manifest.metadata.annotations[APPLIED] = nil
+  manifest.metadata.annotations[KEYS.applied] = nil
   manifest.metadata.annotations = tables.unless_empty(manifest.metadata.annotations)
   return manifest
 end
@@ -139,7 +142,7 @@ function resource.create(manifest, given)
   if options.replace and core.is_error(object, "AlreadyExists") then return resource.update(manifest, given) end
   if not ok then error(object, 0) end
   local seconds = options.timeout or CREATE_SECONDS
-  if options.wait ~= false and not session.preview then
+  if options.wait ~= false and not session.dry_run then
     if session.scripts:kind_of(object) then
       object = require("kflua.compat.jobs").wait(object, { timeout = seconds, client = client })
     elseif object.kind == "CustomResourceDefinition" then -- its kind does not exist before that
@@ -162,7 +165,7 @@ function resource.delete(kind, id, given)
   local ok, err =
     tasks.try(within, options.wait == false and options.timeout, client.delete, client, kind, metadata.name, same)
   if not ok and not core.is_error(err, "NotFound") and not core.is_error(err, "Conflict") then error(err, 0) end
-  if options.wait == false or Session.current().preview then return true end
+  if options.wait == false or Session.current().dry_run then return true end
   client:wait(kind, metadata.name, tables.merge(same, { deleted = true, timeout = options.timeout or DELETE_SECONDS }))
   return true
 end
@@ -172,7 +175,7 @@ end
 ---@return kflua.Change[] changes
 ---@return kflua.PatchOperation[] patch It holds only for the version that was read.
 local function changes_to(wanted, live)
-  local ok, before = pcall(core.json.decode, tables.dig(live.metadata, "annotations", APPLIED) or "{}")
+  local ok, before = pcall(core.json.decode, tables.dig(live.metadata, "annotations", KEYS.applied) or "{}")
   local changes = diff.changes(wanted, live, ok and before or nil)
   local patch = tables.map(
     changes,
@@ -188,7 +191,9 @@ end
 ---@return kflua.Change[]
 local function presentable(kind, changes)
   return tables.map(core.copy(changes), function(change)
-    if change.path == "/metadata/annotations" and type(change.value) == "table" then change.value[APPLIED] = nil end
+    if change.path == "/metadata/annotations" and type(change.value) == "table" then
+      change.value[KEYS.applied] = nil
+    end
     if
       change.path:find("kflua~1applied$")
       or change.path == "/metadata/annotations" and core.equal(change.value, core.object())
@@ -251,9 +256,9 @@ function resource.update(manifest, given)
     local live = within(options.timeout, client.get, client, wanted, wanted.metadata.name)
     local changes, patch = changes_to(wanted, live)
     if #presentable(wanted.kind, changes) == 0 then return live, id_of(live) end
-    local preview = Session.current().preview
-    if preview then
-      preview:add(wanted)
+    local dry_run = Session.current().dry_run
+    if dry_run then
+      dry_run:add(wanted)
       return live, id_of(live)
     end
     local ok, reply = tasks.try(within, options.timeout, client.patch, client, live, live.metadata.name, patch)

@@ -10,7 +10,7 @@ local tables = require "kflua.base.tables"
 ---@field settings kflua.Settings
 ---@field log kflua.Log
 ---@field scripts kflua.Scripts
----@field preview? kflua.Preview Where a dry run's manifests go.
+---@field dry_run? kflua.DryRun Where a dry run's manifests go.
 ---@field private own_backend? kflua.Backend
 ---@field private own_client? kflua.Client
 ---@field private own_policies? kflua.Policy[]
@@ -67,7 +67,7 @@ function Session:open(chosen)
     end
   end
   self.opened[#self.opened + 1] = backend
-  if self.preview then backend = self.preview:wrap(backend, chosen.offline) end
+  if self.dry_run then backend = self.dry_run:wrap(backend, chosen.offline) end
   if #self:policies() > 0 then backend = require("kflua.session.policy.guard")(backend, self:policies(), self.log) end
   return backend
 end

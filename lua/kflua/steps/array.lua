@@ -1,4 +1,5 @@
 --- kf.array: a pod for each item, so many at a time.
+local KEYS = require "kflua.base.labels"
 local Bundle = require "kflua.engine.step.bundle"
 local Inbox = require "kflua.task.inbox"
 local Run = require "kflua.engine.run"
@@ -8,8 +9,8 @@ local check = require "kflua.base.check"
 local command = require "kflua.engine.command"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
-local judge = require "kflua.record.attempt_status"
-local options_of = require "kflua.engine.step.options"
+local attempt_status = require "kflua.record.attempt_status"
+local options_of = require "kflua.engine.options"
 local pod = require "kflua.engine.step.pod"
 local summary = require "kflua.engine.step.summary"
 local tables = require "kflua.base.tables"
@@ -71,7 +72,7 @@ function Array:manifests(attempt)
   }
   local metadata = pod.metadata(attempt, attempt.key)
   metadata.annotations =
-    tables.merge(metadata.annotations, { ["kflua/parallelism"] = tostring(math.min(self.width, self.size)) })
+    tables.merge(metadata.annotations, { [KEYS.parallelism] = tostring(math.min(self.width, self.size)) })
   local template = pod.label(pod.template(attempt, { env = env }), metadata)
   return {
     { apiVersion = "v1", kind = "Pod", metadata = tables.merge(metadata, template.metadata), spec = template.spec },
@@ -283,7 +284,7 @@ local function start(given)
     core.misuse(("kf.array: min_success is %d, but there are only %d items"):format(self.need, size))
   end
   self.width, options.items = options.parallelism or run:default_parallelism(), nil
-  self.workload = { manifests = function(attempt) return self:manifests(attempt) end, judge = judge.pod }
+  self.workload = { manifests = function(attempt) return self:manifests(attempt) end, status = attempt_status.pod }
 
   local scope = { self.need, size }
   for i, item in ipairs(items or {}) do

@@ -3,8 +3,8 @@ local Bundle = require "kflua.engine.step.bundle"
 local Run = require "kflua.engine.run"
 local Step = require "kflua.engine.step"
 local core = require "kflua.core"
-local judge = require "kflua.record.attempt_status"
-local options_of = require "kflua.engine.step.options"
+local attempt_status = require "kflua.record.attempt_status"
+local options_of = require "kflua.engine.options"
 local pod = require "kflua.engine.step.pod"
 
 local IGNORE_DISRUPTION =
@@ -33,6 +33,6 @@ return function(given)
   return Step.start_single(
     run,
     spec,
-    { manifests = manifests, judge = judge.job, label = function() return options.name end }
+    { manifests = manifests, status = attempt_status.job, label = function() return options.name end }
   )
 end

@@ -1,11 +1,12 @@
 --- kf.submit: a manifest as a step.
+local KEYS = require "kflua.base.labels"
 local Run = require "kflua.engine.run"
 local Step = require "kflua.engine.step"
 local check = require "kflua.base.check"
 local context = require "kflua.task.context"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
-local options_of = require "kflua.engine.step.options"
+local options_of = require "kflua.engine.options"
 local pod = require "kflua.engine.step.pod"
 local pods_of = require("kflua.kube.pods").find
 local submitted = require "kflua.engine.step.submitted"
@@ -29,7 +30,7 @@ local function with_metadata(run, manifest, own)
   local namespace = manifest.metadata.namespace
   if namespace and namespace ~= run:backend().namespace then
     own.ownerReferences, own.annotations =
-      nil, tables.merge(own.annotations, { ["kflua/run-namespace"] = run:backend().namespace })
+      nil, tables.merge(own.annotations, { [KEYS.run_namespace] = run:backend().namespace })
   end
   return core.patch.merge(manifest, { metadata = own })
 end
@@ -42,8 +43,7 @@ local function manifest_of(run, job, attempt)
   local own = pod.metadata(attempt, job.metadata.generateName and attempt.key or job.metadata.name)
   local manifest = with_metadata(run, job, own)
   for _, use in ipairs(pods_of(manifest)) do -- by these, `kflua logs` finds its pods
-    local labels =
-      { ["kflua/run"] = run.id, ["kflua/step"] = attempt.step.label, ["kflua/attempt"] = tostring(attempt.number) }
+    local labels = { [KEYS.run] = run.id, [KEYS.step] = attempt.step.label, [KEYS.attempt] = tostring(attempt.number) }
     use.template.metadata = core.patch.merge(use.template.metadata or {}, { labels = labels })
   end
   return manifest
@@ -59,7 +59,7 @@ local function run_policy(job)
     timeout = policy.activeDeadlineSeconds,
     ttl = policy.ttlSecondsAfterFinished,
     clean_pods = policy.cleanPodPolicy,
-    start_timeout = tonumber(tables.dig(job.metadata, "annotations", "kflua/start-timeout")),
+    start_timeout = tonumber(tables.dig(job.metadata, "annotations", KEYS.start_timeout)),
   }
 end
 
@@ -88,8 +88,8 @@ function submit.start(run, job, options, more)
   end
   spec.creates = { apiVersion = job.apiVersion, kind = job.kind, namespace = job.metadata.namespace }
   local function manifest(attempt) return manifest_of(run, job, attempt) end
-  local way_out = RUNS_AS_JOBS[job.kind] and 'via = "jobs"' or nil
-  return Step.start_single(run, spec, submitted.workload(run, options.name, job, manifest, way_out, more.kind))
+  local hint = RUNS_AS_JOBS[job.kind] and 'via = "jobs"' or nil
+  return Step.start_single(run, spec, submitted.workload(run, options.name, job, manifest, hint, more.kind))
 end
 
 ---@param path string

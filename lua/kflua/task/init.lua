@@ -259,7 +259,7 @@ function tasks.defer(fn)
   local run, path = context.get().path == "" and context.get().run, context.next_path()
   core.defer(tasks.GRACE, function(ok, err)
     if ok and run then
-      err = run:unheeded_failure()
+      err = run:unobserved_failure()
       ok = not err
     end
     context.observe(tables.dig(context.get().branch, "latest"))

@@ -1,4 +1,5 @@
 --- The local backend: the verbs of the API, over a store on disk and a node of processes.
+local KEYS = require "kflua.base.labels"
 local Node = require "kflua.backend.local.node"
 local Owners = require "kflua.backend.local.owners"
 local Store = require "kflua.backend.local.store"
@@ -89,7 +90,7 @@ end
 ---@param request kflua.Request
 ---@return table
 function Local:get(request)
-  local plural, detail = request.resource.plural, (request.brief or request.metadata_only) and "brief" or nil
+  local plural, detail = request.resource.plural, (request.status_only or request.metadata_only) and "brief" or nil
   local object = self:found(request, self.store:get(plural, request.namespace, request.name, detail))
   if RUN_BY_NODE[plural] and self.node:review(object) then
     object = self.store:get(plural, request.namespace, request.name)
@@ -240,7 +241,7 @@ function Local:remove(plural, object, options)
     end
     return removed
   end
-  local run_id = tables.dig(metadata, "labels", "kflua/record") == "header" and metadata.labels["kflua/run"]
+  local run_id = tables.dig(metadata, "labels", KEYS.record) == "header" and metadata.labels[KEYS.run]
   if run_id then core.fs.remove(self:workspace(run_id).path) end
   if not goes_last then cascade() end
   return removed
@@ -320,7 +321,7 @@ function Local:has_running(run_id)
       verb = "list",
       resource = resources.known[plural],
       namespace = self.namespace,
-      query = { labelSelector = "kflua/run=" .. run_id },
+      query = { labelSelector = KEYS.run .. "=" .. run_id },
     }
     for _, object in ipairs(self:list(request).items) do
       if not Node.has_ended(object) then return true end

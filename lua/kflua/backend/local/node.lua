@@ -1,5 +1,6 @@
 --- The part of the local backend that runs things. Each process runs the pods and Jobs that it creates, and
 --- holds a lock, together with its supervisors, by which others can tell that they are still being run.
+local KEYS = require "kflua.base.labels"
 local Descriptors = require "kflua.backend.local.descriptors"
 local Pod = require "kflua.backend.local.pod"
 local Semaphore = require "kflua.task.semaphore"
@@ -9,7 +10,6 @@ local job = require "kflua.backend.local.job"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
-local OWNER = "kflua/node"
 local OWNERS_RIGHTS = tonumber("700", 8)
 local PROBE_SECONDS = 0.1
 
@@ -112,7 +112,7 @@ function Node:claim(object)
       if self.pods[metadata.uid] then self.pods[metadata.uid]:stop(metadata.deletionGracePeriodSeconds) end
     end)
   end
-  object.metadata.annotations = tables.merge(object.metadata.annotations, { [OWNER] = self.id })
+  object.metadata.annotations = tables.merge(object.metadata.annotations, { [KEYS.node] = self.id })
 end
 
 ---@param object table A pod or Job that has been claimed and stored.
@@ -166,7 +166,7 @@ end
 ---@param object table
 ---@return integer? pid
 function Node:stopped_owner(object)
-  local id = tables.dig(object.metadata, "annotations", OWNER)
+  local id = tables.dig(object.metadata, "annotations", KEYS.node)
   if Node.has_ended(object) or not id or id == self.id or not self:is_alive(id) then return nil end
   local lock <close> = core.fs.lock(self.store.home .. "/nodes/" .. id)
   local pid = lock:holder()
@@ -177,7 +177,7 @@ end
 ---@private
 ---@param id string
 function Node:bury(id)
-  local succeeded, hint = {}, ('"%s":"%s"'):format(OWNER, id)
+  local succeeded, hint = {}, ('"%s":"%s"'):format(KEYS.node, id)
   for pod in self.store:each("pods", nil, hint) do
     if not Node.has_ended(pod) then
       pod = self.store:edit("pods", pod, function(current)
@@ -208,7 +208,7 @@ end
 ---@return boolean changed Whether it must be read again.
 function Node:review(object)
   if Node.has_ended(object) then return object.kind == "Job" and self:expire(object) end
-  local id = tables.dig(object.metadata, "annotations", OWNER)
+  local id = tables.dig(object.metadata, "annotations", KEYS.node)
   if id and id == self.id and self.failure then error(self.failure, 0) end -- for those who were not watching yet
   if not id or id == self.id then return false end
   if not self:is_alive(id) then

@@ -1,4 +1,5 @@
 --- Runs one local pod from admission to its end, as a kubelet would.
+local KEYS = require "kflua.base.labels"
 local container = require "kflua.backend.local.container"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
@@ -161,7 +162,7 @@ function Pod:admit()
         tables.dig(spec, "resources", "requests", "cpu") or tables.dig(spec, "resources", "limits", "cpu") or 0
       )
   end
-  if wanted == 0 or tables.dig(self.object.metadata, "annotations", "kflua/gang") then return nil end
+  if wanted == 0 or tables.dig(self.object.metadata, "annotations", KEYS.gang) then return nil end
   local cpu, cores = self.node.cpu, core.system.cores()
   wanted = math.min(math.ceil(wanted * 1000), cores * 1000)
   if cpu:has_room(wanted) then return cpu:take(wanted) end
@@ -176,7 +177,7 @@ function Pod:admit_descriptors()
   local spec, descriptors = self.object.spec, self.node.descriptors
   local claim = {
     count = #spec.containers + #(spec.initContainers or {}),
-    in_gang = tables.dig(self.object.metadata, "annotations", "kflua/gang") ~= nil,
+    in_gang = tables.dig(self.object.metadata, "annotations", KEYS.gang) ~= nil,
     supervisors = self.node.supervisors,
   }
   return descriptors:try(claim)

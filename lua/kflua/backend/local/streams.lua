@@ -28,7 +28,7 @@ function streams.watch(store, request, failures)
       local change = inbox:pop()
       if change.err then error(change.err, 0) end
       if change.type == "EXPIRED" then status.raise(410, "Expired", "the watch fell too far behind") end
-      local ok, object = pcall(core.decode_object, change.json, request.brief and "brief" or nil)
+      local ok, object = pcall(core.decode_object, change.json, request.status_only and "brief" or nil)
       if ok and matches(object) then
         return { type = change.type == "TERMINATING" and "MODIFIED" or change.type, object = object }
       end
@@ -70,7 +70,7 @@ function streams.logs(backend, request)
   for _, option in ipairs { "previous", "timestamps", "sinceSeconds" } do
     if query[option] then status.raise(400, "BadRequest", "the log option %s is not supported locally", option) end
   end
-  local pod = backend:request(tables.merge(request, { verb = "get", brief = true }))
+  local pod = backend:request(tables.merge(request, { verb = "get", status_only = true }))
   local name, folder = query.container or pod.spec.containers[1].name, backend.node:folder_of(pod)
   if not (tables.named(pod.spec.containers, name) or tables.named(pod.spec.initContainers, name)) then
     status.raise(400, "BadRequest", "container %s is not valid for pod %s", name, request.name)

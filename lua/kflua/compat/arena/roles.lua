@@ -1,4 +1,5 @@
 --- The roles that Arena's flags give a job of each kind.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
 local tables = require "kflua.base.tables"
@@ -83,7 +84,7 @@ function roles.TFJob(values, problems)
   }, { successPolicy = values.success_policy == "AllWorkers" and "AllWorkers" or nil }, {
     ["arena.kubeflow.org/disable-tf-config"] = is_alone and "true" or nil,
     ["job-role-sequence"] = values.role_sequence,
-    ["kflua/start-timeout"] = (values.starting_timeout or 0) > 0 and tostring(values.starting_timeout) or nil,
+    [KEYS.start_timeout] = (values.starting_timeout or 0) > 0 and tostring(values.starting_timeout) or nil,
   }
 end
 

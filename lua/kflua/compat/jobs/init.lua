@@ -1,4 +1,5 @@
 --- kf.jobs: jobs that are submitted on their own, and need no run or driver.
+local KEYS = require "kflua.base.labels"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
@@ -13,7 +14,6 @@ local tasks = require "kflua.task"
 ---@class kflua.jobs
 local jobs = {}
 
-local SUBMITTED = "kflua/submitted"
 local ALIASES = { py = "pytorch", tensorflow = "tf" }
 local FINDING = { type = check.text }
 
@@ -64,7 +64,7 @@ local function search(options)
   for _, kind in ipairs(served_kinds(options.type)) do
     local ok, objects = tasks.try(client.list, client, { apiVersion = kind.api_version, kind = kind.kind }, {
       all_namespaces = options.all_namespaces,
-      selector = not kind.api_version:find("%.") and SUBMITTED or not options.name and "!kflua/run" or nil,
+      selector = not kind.api_version:find("%.") and KEYS.submitted or not options.name and "!" .. KEYS.run or nil,
       field_selector = options.name and "metadata.name=" .. options.name,
     })
     if not ok and (options.type or not core.is_error(objects, "Forbidden")) then error(objects, 0) end
@@ -99,11 +99,11 @@ function jobs.submit(manifests)
   local session = Session.current()
   local job, companions = submitted.sort(session, check.argument("kf.jobs.submit", manifests, check.list(check.table)))
   submitted.need_served(session, job, (job.kind == "PyTorchJob" or job.kind == "TFJob") and "--via jobs" or nil)
-  job.metadata.labels = tables.merge(job.metadata.labels, { [SUBMITTED] = "true" })
+  job.metadata.labels = tables.merge(job.metadata.labels, { [KEYS.submitted] = "true" })
   local all = require("kflua.session.policy").admit(session:policies(), tables.append({ job }, companions))
-  if session.preview then
+  if session.dry_run then
     for _, manifest in ipairs(all) do
-      session.preview:add(manifest)
+      session.dry_run:add(manifest)
     end
     return all[1]
   end

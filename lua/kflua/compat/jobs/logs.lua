@@ -1,6 +1,6 @@
 --- The log of one pod of a submitted job.
 local core = require "kflua.core"
-local reading = require "kflua.kube.pod_status"
+local pod_status = require "kflua.kube.pod_status"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
@@ -38,15 +38,15 @@ end
 ---@return string?
 local function container_of(pod)
   if
-    reading.of(pod).state ~= "Waiting"
+    pod_status.of(pod).state ~= "Waiting"
     and tables.dig(pod, "status", "containerStatuses", 1, "state", "waiting") == nil
   then
-    return reading.main_of(pod)
+    return pod_status.main_of(pod)
   end
   for _, init in ipairs(tables.dig(pod, "status", "initContainerStatuses") or {}) do
     if init.state.running or (tables.dig(init.state, "terminated", "exitCode") or 0) ~= 0 then return init.name end
   end
-  return tables.dig(pod, "status", "containerStatuses", 1, "lastState", "terminated") and reading.main_of(pod) or nil
+  return tables.dig(pod, "status", "containerStatuses", 1, "lastState", "terminated") and pod_status.main_of(pod) or nil
 end
 
 --- Waits until the pod has started, or the job has ended.
@@ -56,7 +56,7 @@ end
 local function await_pod(client, found, instance)
   local function has_started()
     for event in client:watch("pods", found.pods) do
-      if is_wanted(found, event.object, instance) and reading.of(event.object).state ~= "Waiting" then return end
+      if is_wanted(found, event.object, instance) and pod_status.of(event.object).state ~= "Waiting" then return end
     end
   end
   local watcher = core.spawn("child", has_started)

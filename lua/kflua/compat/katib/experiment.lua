@@ -1,5 +1,6 @@
 --- The life of an Experiment under the controller. Assignments are written to its Suggestion before a Trial is
 --- made of them, and the sampler's only state is those trials.
+local KEYS = require "kflua.base.labels"
 local conditions = require "kflua.controller.conditions"
 local core = require "kflua.core"
 local counter = require("kflua.compat.katib").counter
@@ -70,7 +71,7 @@ local function read_trial(pass, suggested, number, object)
   for _, field in ipairs { "min", "max", "latest" } do
     seen[field] = tonumber(observed[field])
   end
-  for word in (dig(object, "metadata", "annotations", "kflua/curve") or ""):gmatch("%S+") do
+  for word in (dig(object, "metadata", "annotations", KEYS.curve) or ""):gmatch("%S+") do
     curve[#curve + 1] = tonumber(word) or (0 / 0)
   end
   return {
@@ -111,10 +112,10 @@ end
 ---@param trial table
 ---@param how "Killed"|"EarlyStopped"
 local function stop(pass, trial, how)
-  if trial.state ~= "Running" or not trial.object or dig(trial.object.metadata, "annotations", "kflua/stop") then
+  if trial.state ~= "Running" or not trial.object or dig(trial.object.metadata, "annotations", KEYS.stop) then
     return
   end
-  table.insert(pass.plan.annotate, { object = trial.object, annotations = { ["kflua/stop"] = how } })
+  table.insert(pass.plan.annotate, { object = trial.object, annotations = { [KEYS.stop] = how } })
 end
 
 --- Adds assignments to the Suggestion, for as many trials as there is room for.
@@ -152,7 +153,7 @@ local function drive(pass, read_template)
       template.check(pass.object.spec.trialTemplate, source)
       local made = template.trial(pass.object, source, trial.name, trial.assignments)
       template.runnable(made)
-      made.metadata.annotations = pass.decisions.early_stopping and { ["kflua/curve"] = "" }
+      made.metadata.annotations = pass.decisions.early_stopping and { [KEYS.curve] = "" }
       table.insert(pass.plan.create, made)
     end
     for count = 1, trial.state == "Running" and pass.decisions.early_stopping and #trial.curve or 0 do

@@ -104,20 +104,20 @@ function katib.submit(manifests, options)
   if not ok then error(experiment, 0) end
   local objective = experiment.spec.objective.objectiveMetricName
   if
-    not (options.alone or session.preview) and require("kflua.engine.step.submitted").is_served(session, experiment)
+    not (options.alone or session.dry_run) and require("kflua.engine.step.submitted").is_served(session, experiment)
   then
     return hand_over(manifests, objective, options.wait)
   end
-  if options.alone == false and not session.preview then
+  if options.alone == false and not session.dry_run then
     error(core.error("Usage", "--via operator needs a cluster that serves Experiments"))
   end
-  if not (options.wait or session.preview) then
+  if not (options.wait or session.dry_run) then
     kf.log.info("kflua runs this Experiment itself, so it waits for its end")
   end
   experiment.metadata.namespace = run:backend().namespace
   kf.runs.name(experiment.metadata.name, { own = true, file = options.file })
   local step = require("kflua.compat.katib.standalone")(run, experiment, source)
-  if not session.preview then kf.show(step:wait(), function(result) return describe(result.best, objective) end) end
+  if not session.dry_run then kf.show(step:wait(), function(result) return describe(result.best, objective) end) end
 end
 
 --- The plan for an Experiment. It is pure, but that `read_template` may ask for a ConfigMap.

@@ -26,13 +26,13 @@ end
 ---@return kflua.Handle
 local function start_trial(run, trial)
   local session, name, given = run:session(), trial.metadata.name, trial.spec.runSpec
-  local is_here = not session.preview and run:backend().name == "local"
+  local is_here = not session.dry_run and run:backend().name == "local"
   local folder = is_here
       and collector.file(trial.spec.metricsCollector)
       and run:backend():workspace(run.id).path .. "/" .. name
     or nil
   local has_no_operator = (given.kind == "PyTorchJob" or given.kind == "TFJob")
-    and not session.preview
+    and not session.dry_run
     and not submitted.is_served(session, given)
   local options =
     { name = name, clean_pods = not trial.spec.retainRun and "All" or nil, via = has_no_operator and "jobs" or nil }

@@ -1,4 +1,5 @@
 --- From an Experiment's trial template and a trial's assignments to the object that runs.
+local KEYS = require "kflua.base.labels"
 local collector = require "kflua.compat.katib.collector"
 local core = require "kflua.core"
 local pods_of = require("kflua.kube.pods").find
@@ -197,8 +198,8 @@ function template.runnable(trial, folder)
   local uses, primaries = pods_of(object), 0
   local function mark(holder)
     local labels = tables.merge(trial.metadata.labels, { [TRIAL_LABEL] = name })
-    local added = { labels = labels, annotations = { ["kflua/main"] = spec.primaryContainerName } }
-    added.labels["kflua/submitted"] = nil
+    local added = { labels = labels, annotations = { [KEYS.main] = spec.primaryContainerName } }
+    added.labels[KEYS.submitted] = nil
     holder.metadata = core.patch.merge(tables.dig(holder, "metadata") or {}, added)
   end
   mark(object)

@@ -1,4 +1,5 @@
 --- The life of a Trial under the controller. Its Experiment speaks to it, and hears from it, by annotations.
+local KEYS = require "kflua.base.labels"
 local collector = require "kflua.compat.katib.collector"
 local condition = require "kflua.compat.katib.condition"
 local conditions = require "kflua.controller.conditions"
@@ -83,14 +84,14 @@ return function(trial, run, now, observe)
 
   status.startTime = status.startTime or core.time.format(now)
   set("Created", "Trial is created")
-  local stop, is_watched = notes["kflua/stop"], notes["kflua/curve"] ~= nil
+  local stop, is_watched = notes[KEYS.stop], notes[KEYS.curve] ~= nil
   if not (run or stop) then
     plan.create = { template.runnable(trial) }
     return plan
   end
   local observation = run and (outcome or stop or is_watched) and observe() or { metrics = {}, curve = {} }
   local curve = table.concat(tables.map(observation.curve, core.number_text), " ")
-  plan.annotations = is_watched and run and curve ~= notes["kflua/curve"] and { ["kflua/curve"] = curve } or nil
+  plan.annotations = is_watched and run and curve ~= notes[KEYS.curve] and { [KEYS.curve] = curve } or nil
   if not (outcome or stop) then
     set("Running", "Trial is running")
     plan.after = is_watched and WATCH_SECONDS or nil

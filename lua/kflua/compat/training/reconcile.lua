@@ -1,4 +1,5 @@
 --- The life of a training job, whatever its framework. It is pure.
+local KEYS = require "kflua.base.labels"
 local Pass = require "kflua.compat.training.pass"
 local conditions = require "kflua.controller.conditions"
 local core = require "kflua.core"
@@ -71,7 +72,7 @@ local function watch_the_clock(pass)
     tables.sorted {
       ["active for longer than its deadline"] = pass.policy.activeDeadlineSeconds,
       ["not running by its starting deadline"] = not has_run and tonumber(
-        tables.dig(pass.job.metadata, "annotations", "kflua/start-timeout")
+        tables.dig(pass.job.metadata, "annotations", KEYS.start_timeout)
       ) or nil,
     }
   do

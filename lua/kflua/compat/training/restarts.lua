@@ -1,4 +1,5 @@
 --- What becomes of a training job's pods when they fail: restart policies, and the backoff limit.
+local KEYS = require "kflua.base.labels"
 local Pass = require "kflua.compat.training.pass"
 local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
@@ -7,7 +8,7 @@ local tables = require "kflua.base.tables"
 local restarts = {}
 
 -- The CRDs leave no room for these in the status, and a pod takes its own count with it.
-local COUNT, COUNTED = "kflua/restarts", "kflua/restarted-pods"
+local COUNT, COUNTED = KEYS.restarts, KEYS.restarted_pods
 local FIRST_RETRYABLE_CODE = 128
 
 ---@param pod table

@@ -1,6 +1,6 @@
 --- Why an attempt has not started, where its pods' status does not say. A Job's pod that is over quota, a volume that
 --- will not mount and an image that is being pulled show only in events.
-local reading = require "kflua.kube.pod_status"
+local pod_status = require "kflua.kube.pod_status"
 
 -- All of a namespace's events would be too many to hold.
 local WATCHES = { "type=Warning", "reason=Pulling" }
@@ -8,7 +8,7 @@ local WATCHES = { "type=Warning", "reason=Pulling" }
 ---@class kflua.Delays: kflua.Closable
 ---@field private attempt kflua.Attempt
 ---@field private on_news fun()
----@field private latest table<string, kflua.Reading|false> By the uid of each object whose events are heard.
+---@field private latest table<string, kflua.AttemptStatus|false> By the uid of each object whose events are heard.
 ---@field private open kflua.Closable[]
 local Delays = {}
 Delays.__index = Delays
@@ -22,12 +22,12 @@ end
 
 ---@private
 ---@param object table
----@return kflua.Reading|false
+---@return kflua.AttemptStatus|false
 function Delays:news_of(object)
   local uid = object.metadata.uid
   if self.latest[uid] ~= nil then return self.latest[uid] end
   local function hear(type, event)
-    local news, old = type ~= "ERROR" and type ~= "DELETED" and reading.of_event(event), self.latest[uid]
+    local news, old = type ~= "ERROR" and type ~= "DELETED" and pod_status.of_event(event), self.latest[uid]
     -- A pull comes after the mounts and the sandbox, so what was said of those holds no more.
     if not news or old and old.reason == "Pulling" and news.reason ~= "Pulling" then return end
     self.latest[uid] = news
@@ -46,7 +46,7 @@ end
 
 --- Of several causes, it gives one that will fail the attempt if it lasts.
 ---@param view kflua.View
----@return kflua.Reading?
+---@return kflua.AttemptStatus?
 function Delays:explain(view)
   local found
   local function consider(news)
@@ -56,7 +56,9 @@ function Delays:explain(view)
     consider(self:news_of(object))
   end
   for _, seen in ipairs(view.pods) do
-    if seen.reading.reason == "Starting" then consider(self:news_of(seen.pod) or reading.of_neglect(seen.pod)) end
+    if seen.status.reason == "Starting" then
+      consider(self:news_of(seen.pod) or pod_status.unscheduled_reason(seen.pod))
+    end
   end
   return found
 end

@@ -1,11 +1,12 @@
 --- Follows an attempt whose objects exist, through the run's watches, until it has ended.
+local KEYS = require "kflua.base.labels"
 local Cache = require "kflua.kube.cache"
 local Delays = require "kflua.engine.attempt.delays"
 local Reader = require "kflua.engine.attempt.logs"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
 local pages = require "kflua.kube.pages"
-local reading = require "kflua.kube.pod_status"
+local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -55,14 +56,14 @@ function Follower:see_pod(pod, is_gone)
   end
   local seen = self.by_uid[uid]
   if not seen then
-    seen = { pod = pod, reading = reading.of(pod, is_gone) }
+    seen = { pod = pod, status = pod_status.of(pod, is_gone) }
     self.by_uid[uid], self.view.pods[#self.view.pods + 1] = seen, seen
-  elseif not has_ended(seen.reading) then
+  elseif not has_ended(seen.status) then
     if not seen.pod.metadata.deletionTimestamp then seen.outlived_failure = self.has_failure end
-    seen.reading = reading.of(pod, is_gone)
+    seen.status = pod_status.of(pod, is_gone)
   end
   seen.pod, seen.gone = pod, is_gone
-  if seen.reading.state == "Failed" and seen.reading.reason ~= "Preempted" then self.has_failure = true end
+  if seen.status.state == "Failed" and seen.status.reason ~= "Preempted" then self.has_failure = true end
 end
 
 ---@private
@@ -118,14 +119,14 @@ function Follower:attach()
     self:see(object)
   end
   local namespace, selector = attempt.places[1].namespace, attempt.workload.pod_selector
-  self.pod_query = { labelSelector = "kflua/key=" .. attempt.key }
+  self.pod_query = { labelSelector = KEYS.attempt_name .. "=" .. attempt.key }
   if selector then
     self.pod_query.labelSelector =
       require("kflua.kube.selector").text(selector(attempt.objects[1]) or self.pod_query.labelSelector)
     local pods = Cache.start(
       self.run:backend(),
       { resource = PODS, namespace = namespace, query = self.pod_query },
-      { trim = reading.trim }
+      { trim = pod_status.trim }
     )
     self.open[#self.open + 1] = pods
     self:listen(pods, "*")
@@ -167,7 +168,7 @@ Follower.__close = Follower.close
 function Follower:refresh()
   local request = { resource = PODS, namespace = self.attempt.places[1].namespace, query = self.pod_query }
   local listed = {}
-  for _, pod in ipairs((pages.all(self.run:backend(), request, reading.trim))) do
+  for _, pod in ipairs((pages.all(self.run:backend(), request, pod_status.trim))) do
     listed[pod.metadata.uid] = true
     self:see(pod)
   end
@@ -177,7 +178,7 @@ function Follower:refresh()
 end
 
 ---@private
----@return kflua.Reading?
+---@return kflua.AttemptStatus?
 function Follower:explain_delay()
   if not self.delays then
     self.delays = Delays.new(self.attempt, function() self:wake() end)
@@ -192,10 +193,10 @@ end
 function Follower:read_logs(is_last)
   local workload = self.attempt.workload
   for _, seen in ipairs((is_last or workload.label) and self.view.pods or {}) do
-    if not self.pumps[seen] and seen.reading.state ~= "Waiting" and not seen.gone then
+    if not self.pumps[seen] and seen.status.state ~= "Waiting" and not seen.gone then
       self.pumps[seen] = core.spawn("child", self.reader.read, self.reader, {
         pod = seen.pod,
-        follow = not is_last and not has_ended(seen.reading),
+        follow = not is_last and not has_ended(seen.status),
         is_lead = not workload.is_lead or workload.is_lead(seen.pod),
         label = workload.label and workload.label(seen.pod),
         is_old = self.attempt.is_old,
@@ -220,13 +221,13 @@ end
 function Follower:drain()
   self:read_logs(true)
   for seen, pump in pairs(self.pumps) do
-    local is_over = has_ended(seen.reading) and seen.reading.reason ~= "Preempted" or not self.attempt.workload.label
+    local is_over = has_ended(seen.status) and seen.status.reason ~= "Preempted" or not self.attempt.workload.label
     if is_over then
       self:await_log(seen)
     else
       pump:join(0.2)
     end
-    self.reader:finish(seen.pod, seen.reading.exit_code)
+    self.reader:finish(seen.pod, seen.status.exit_code)
   end
 end
 
@@ -251,10 +252,10 @@ end
 
 --- The next limit that this status will run into.
 ---@private
----@param status kflua.Reading
+---@param status kflua.AttemptStatus
 ---@param clock kflua.Clock
 ---@return number deadline
----@return kflua.Reading? failure
+---@return kflua.AttemptStatus? failure
 function Follower:limit(status, clock)
   local options, deadline, failure = self.attempt.options, math.huge, nil
   local function consider(time, reason, message)
@@ -287,7 +288,7 @@ end
 
 ---@param launched number When the attempt began.
 ---@param report fun(status: kflua.Status)
----@return kflua.Reading
+---@return kflua.AttemptStatus
 function Follower:await_end(launched, report)
   local clock, is_fresh, confirm_at = { launched = launched }, false, core.now() + EVENTS_AFTER
   while true do
@@ -297,7 +298,7 @@ function Follower:await_end(launched, report)
     end
     if self.failure then error(self.failure, 0) end
     self.dirty = false
-    local status, is_doubtful = self.attempt.workload.judge(self.view)
+    local status, is_doubtful = self.attempt.workload.status(self.view)
     if status.state == "Waiting" and status.reason == "Starting" then
       status = confirm_at == math.huge and self:explain_delay() or status
     elseif status.state == "Running" then

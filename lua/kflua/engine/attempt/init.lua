@@ -5,7 +5,7 @@ local core = require "kflua.core"
 local format = require "kflua.base.format"
 local launch = require "kflua.engine.attempt.launch"
 local naming = require "kflua.record.naming"
-local reading = require "kflua.kube.pod_status"
+local pod_status = require "kflua.kube.pod_status"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 local tidying = require "kflua.engine.attempt.tidy"
@@ -17,7 +17,7 @@ local ITEM_TAIL_LINES = 3 -- of an item that succeeded: there may be 100,000
 --- What an attempt consists of.
 ---@class kflua.Workload
 ---@field manifests fun(attempt: kflua.Attempt): table[]
----@field judge kflua.Judge
+---@field status kflua.StatusRule
 ---@field label? fun(pod: table): string With it, logs are followed and shown under that label.
 ---@field is_lead? fun(pod: table): boolean
 ---@field pod_selector? fun(object: table): any For pods that do not carry the run's labels.
@@ -70,7 +70,7 @@ local verdict_rule = check.record {
   action = check.one_of("retry", "fail"),
   after = check.duration,
   free = check.boolean,
-  options = function(options) return check.record(require("kflua.engine.step.options").SHARED)(options) end,
+  options = function(options) return check.record(require("kflua.engine.options").SHARED)(options) end,
 }
 
 --- Asks each lifecycle script in turn.
@@ -115,7 +115,7 @@ end
 ---@param attempt kflua.Attempt
 ---@param follower kflua.Follower
 ---@param report fun(status: kflua.Status)
----@return kflua.Reading
+---@return kflua.AttemptStatus
 local function see_through(attempt, follower, report)
   local launched, limit, waiting = core.now(), attempt.options.start_timeout, nil
   local function note(status)
@@ -145,12 +145,12 @@ local function see_through(attempt, follower, report)
 end
 
 ---@param attempt kflua.Attempt
----@param ended kflua.Reading
+---@param ended kflua.AttemptStatus
 ---@param reader kflua.LogReader
 ---@param created_at number
 ---@return kflua.Result
 local function result_of(attempt, ended, reader, created_at)
-  local result = reading.result(ended)
+  local result = pod_status.result(ended)
   local is_minor = attempt.index and result.state == "Succeeded"
   result.message = result.message and format.clip(result.message, 2000)
   result.log_tail = reader:tail(ended.pod, is_minor and ITEM_TAIL_LINES or nil)
@@ -230,7 +230,7 @@ function attempts.run(step, unit)
     for _, entry in ipairs(past) do
       -- What a script chose for the old options does not override new ones.
       if entry.retry.options and entry.retry.of == step.options_digest then
-        options = require("kflua.engine.step.options").merge(options, entry.retry.options)
+        options = require("kflua.engine.options").merge(options, entry.retry.options)
       end
     end
     if latest and latest.retry.at > core.time.now() then

@@ -1,6 +1,7 @@
 --- Creates an attempt's objects. A create can be repeated, and waits where a quota is full.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
-local reading = require "kflua.kube.pod_status"
+local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local shape = require "kflua.kube.shape"
 local tables = require "kflua.base.tables"
@@ -21,10 +22,13 @@ local function reclaim(attempt, request)
   local ok, existing = tasks.try(run.request, run, tables.merge(place, { verb = "get" }))
   if not ok then return not core.is_error(existing, "NotFound") and error(existing, 0) or nil end
   local labels, owner = existing.metadata.labels or {}, tables.dig(existing.metadata, "ownerReferences", 1, "uid")
-  if labels["kflua/run"] ~= run.id then
+  if labels[KEYS.run] ~= run.id then
     give_up(("a %s named %s exists, and is not this run's"):format(existing.kind, name))
   end
-  if labels["kflua/key"] == attempt.key and owner == tables.dig(request.body.metadata, "ownerReferences", 1, "uid") then
+  if
+    labels[KEYS.attempt_name] == attempt.key
+    and owner == tables.dig(request.body.metadata, "ownerReferences", 1, "uid")
+  then
     return existing
   end
   run:request(tables.merge(place, { verb = "delete", body = { propagationPolicy = "Foreground" } }))
@@ -34,7 +38,7 @@ end
 ---@param attempt kflua.Attempt
 ---@param request kflua.Request
 ---@return table? object Nil if it should be tried again.
----@return kflua.Reading? wait
+---@return kflua.AttemptStatus? wait
 local function try(attempt, request)
   local run = attempt.step.run
   local ok, reply = tasks.try(run.request, run, request)
@@ -47,7 +51,7 @@ local function try(attempt, request)
   elseif kind == "Conflict" then -- over the quota's own bookkeeping
     return nil
   elseif kind == "Forbidden" and reply.status then
-    local wait = reading.of_refusal(reply.message)
+    local wait = pod_status.of_refusal(reply.message)
     if wait.reason == "Quota" then return nil, wait end
     give_up(wait.message --[[@as string]])
   elseif kind and reply.status and reply.status ~= 401 and (reply.status < 500 or reply.message:find("too large")) then
@@ -96,7 +100,7 @@ return function(attempt, report)
     attempt.places[#attempt.places + 1] = { resource = resource, namespace = namespace, name = manifest.metadata.name }
     local request =
       { verb = "create", resource = resource, namespace = namespace, body = shape(manifest, backend, resource) }
-    request.brief = resource.kind == "Pod"
+    request.status_only = resource.kind == "Pod"
     local ok, object = tasks.try(create, attempt, request, report)
     if core.is_error(object, "Refused") then attempt.places[#attempt.places] = nil end
     attempt.objects[#attempt.objects + 1] = tasks.unwrap(ok, object)

@@ -4,7 +4,7 @@ local Scanner = require "kflua.engine.metrics.scanner"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
 local lines_of = require("kflua.kube.client").lines_of
-local reading = require "kflua.kube.pod_status"
+local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -94,7 +94,7 @@ end
 ---@param follow boolean
 ---@return kflua.Stream<string>
 function Reader:open(source, follow)
-  local metadata, query = source.pod.metadata, { container = reading.main_of(source.pod), follow = follow or nil }
+  local metadata, query = source.pod.metadata, { container = pod_status.main_of(source.pod), follow = follow or nil }
   return self.step.run
     :backend()
     :logs { resource = resources.known.pods, namespace = metadata.namespace, name = metadata.name, query = query }

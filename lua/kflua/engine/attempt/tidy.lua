@@ -1,4 +1,5 @@
 --- What becomes of an attempt's objects once it has ended.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
 local objects = require "kflua.record.objects"
@@ -30,7 +31,7 @@ local function dispose(step, place, state)
     local ok, err = tasks.try(
       run.request,
       run,
-      tables.merge(place, { verb = "patch", patch_type = "merge", body = body, own = true })
+      tables.merge(place, { verb = "patch", patch_type = "merge", body = body, skip_policies = true })
     )
     if not ok and not core.is_error(err, "NotFound") then error(err, 0) end
   end
@@ -135,17 +136,19 @@ function tidy.sweep(step, identity_of)
   tasks.each(#leftovers, 16, function(i)
     local leftover = leftovers[i]
     local index, number =
-      math.tointeger(tonumber(leftover.labels["kflua/index"])),
-      math.tointeger(tonumber(leftover.labels["kflua/attempt"])) or 0
+      math.tointeger(tonumber(leftover.labels[KEYS.index])),
+      math.tointeger(tonumber(leftover.labels[KEYS.attempt])) or 0
     local identity, unit = identity_of(index), units[index or 0]
-    if not identity or leftover.labels["kflua/key"] ~= naming.attempt(run.id, step.name, identity, index, number) then
+    if
+      not identity or leftover.labels[KEYS.attempt_name] ~= naming.attempt(run.id, step.name, identity, index, number)
+    then
       objects.delete(function(request) return run:request(request) end, leftover)
-      if leftover.running then stopping[#stopping + 1] = leftover.labels["kflua/key"] end
+      if leftover.running then stopping[#stopping + 1] = leftover.labels[KEYS.attempt_name] end
     elseif unit and number <= unit.number then
       local is_adopted = number == unit.number and tables.dig(unit.result, "state") == "Succeeded"
       -- A Job lags behind its pod, so one whose success is recorded is not taken for running.
       local running = leftover.running
-        and not (is_adopted and leftover.resource.kind == "Job" and not leftover.labels["kflua/role"])
+        and not (is_adopted and leftover.resource.kind == "Job" and not leftover.labels[KEYS.role])
       for _, entry in ipairs(unit.entries) do
         running = running or entry.number == number and was_cut_short(entry.result)
       end
@@ -154,7 +157,7 @@ function tidy.sweep(step, identity_of)
         leftover,
         { running = running, succeeded = is_adopted, is_item = index ~= nil, must_stop = not is_adopted }
       )
-      if leftover.running and not is_adopted then stopping[#stopping + 1] = leftover.labels["kflua/key"] end
+      if leftover.running and not is_adopted then stopping[#stopping + 1] = leftover.labels[KEYS.attempt_name] end
     end
   end)
   if stopping[1] and not step.adopted then await_stop(step, stopping) end

@@ -1,4 +1,5 @@
 --- Which run a start of a script is: a new one, or one that exists.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local header = require "kflua.record.header"
 local naming = require "kflua.record.naming"
@@ -10,7 +11,7 @@ local MOST_NAMED = 5
 
 ---@param object table
 ---@return string
-local function id_of(object) return object.metadata.labels["kflua/run"] end
+local function id_of(object) return object.metadata.labels[KEYS.run] end
 
 ---@param run kflua.Run
 ---@return string
@@ -22,7 +23,7 @@ local function script_label(run) return naming.label(run.options.script) end
 ---@return boolean
 local function is_own(run, object)
   local theirs, mine = origin.of(object), run:origin()
-  local has_same_name = object.metadata.labels["kflua/script"] == script_label(run)
+  local has_same_name = object.metadata.labels[KEYS.script] == script_label(run)
   if not (theirs and mine) then return has_same_name end
   return origin.is_same_person(theirs, mine) and theirs.path == mine.path and (mine.path ~= nil or has_same_name)
 end
@@ -46,7 +47,7 @@ local function newest_own(run)
   for _, object in ipairs(header.list(backend, backend.namespace)) do
     local theirs = origin.of(object)
     if not is_own(run, object) then
-      if object.metadata.labels["kflua/script"] == script_label(run) then others[#others + 1] = object end
+      if object.metadata.labels[KEYS.script] == script_label(run) then others[#others + 1] = object end
     elseif not theirs then
       unowned = unowned or object
     elseif theirs.folder == mine.folder then

@@ -1,4 +1,5 @@
 --- A run: one start of a script, with its steps, its record and its watches.
+local KEYS = require "kflua.base.labels"
 local Log = require "kflua.base.log"
 local Session = require "kflua.session"
 local context = require "kflua.task.context"
@@ -57,7 +58,7 @@ function Run:session(declared)
   local settings, given = self.options.configure(declared)
   local session = Session.new(settings, self.log)
   if settings.dry_run then
-    session.preview = require("kflua.backend.dry_run").new(function(err) self:abort(err) end, self.options.show)
+    session.dry_run = require("kflua.backend.dry_run").new(function(err) self:abort(err) end, self.options.show)
   end
   self.own_session, self.given = session, given
   if not declared then require("kflua.engine.run.params").check({}, given) end
@@ -99,7 +100,7 @@ end
 function Run:gather_leftovers(history)
   local leftovers, stopping = require("kflua.record.objects").list(self:session(), self.id, history)
   for _, leftover in ipairs(leftovers) do
-    local step = leftover.labels["kflua/step"] or ""
+    local step = leftover.labels[KEYS.step] or ""
     self.leftovers[step] = tables.append(self.leftovers[step] or {}, { leftover })
   end
   self.stopping = stopping
@@ -167,7 +168,7 @@ function Run:open(needed)
   if self.record then return self end
   local found = not self.id and self:identify() or nil
   if not found then self.is_new = true end
-  if (found or needed) and not self:session().preview then
+  if (found or needed) and not self:session().dry_run then
     -- Whoever asked first may be cancelled; the run must not be left half open.
     local ok, err = pcall(core.shield, DETACH_SECONDS, self.begin, self, found)
     if not ok then self:abort(err) end
@@ -196,7 +197,7 @@ function Run:metadata(name, labels, annotations)
   local header = self.lease and self.lease.header.metadata
   return {
     name = name,
-    labels = tables.merge(labels, { ["kflua/run"] = self.id }),
+    labels = tables.merge(labels, { [KEYS.run] = self.id }),
     annotations = tables.unless_empty(annotations),
     ownerReferences = header and { { apiVersion = "v1", kind = "ConfigMap", name = header.name, uid = header.uid } },
   }
@@ -213,7 +214,7 @@ end
 
 ---@param object table
 ---@return string?
-local function key_of(object) return tables.dig(object.metadata, "labels", "kflua/key") end
+local function key_of(object) return tables.dig(object.metadata, "labels", KEYS.attempt_name) end
 
 --- The one watch on this run's objects of a resource. They are grouped by attempt.
 ---@param resource kflua.Resource
@@ -225,8 +226,8 @@ function Run:cache(resource, namespace)
     or require("kflua.kube.cache").start(self:backend(), {
       resource = resource,
       namespace = namespace,
-      query = { labelSelector = "kflua/run=" .. self.id },
-      brief = is_pod,
+      query = { labelSelector = KEYS.run .. "=" .. self.id },
+      status_only = is_pod,
     }, { group = key_of, trim = is_pod and require("kflua.kube.pod_status").trim or nil })
   return self.caches[name]
 end
@@ -254,9 +255,9 @@ function Run:events(selector, namespace)
 end
 
 ---@return kflua.Error? failure Of the first step that failed with nobody asking.
-function Run:unheeded_failure()
+function Run:unobserved_failure()
   for _, step in ipairs(self.order) do
-    if step:is_unheeded_failure() then return step:failure() end
+    if step:is_unobserved_failure() then return step:failure() end
   end
 end
 
@@ -325,7 +326,7 @@ function Run:execute(fn, ...)
   self.task = core.spawn("scope", main, ...)
   if not pcall(self.task.join, self.task) then core.shield(math.huge, self.task.join, self.task) end
   local outcome = table.pack(self.task:outcome())
-  local err = not outcome[1] and (outcome[2] or "the script raised nil") or self:unheeded_failure()
+  local err = not outcome[1] and (outcome[2] or "the script raised nil") or self:unobserved_failure()
   pcall(core.shield, 3 * tasks.GRACE, self.close, self, err)
   if err and core.is_error(err, "DryRun") then
     self.log:write("info", err.message)

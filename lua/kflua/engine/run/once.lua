@@ -67,7 +67,7 @@ local function call(run, name, fn)
     local step = run.order[position]
     if was_started_in(step, branch) then
       began.first = began.first or step.name
-      if not step.task:done() or step:is_unheeded_failure() then table.insert(began.pending, step.name) end
+      if not step.task:done() or step:is_unobserved_failure() then table.insert(began.pending, step.name) end
     end
   end
   note(tables.merge(began, { is_calling = true })) -- first, as a kill may come between the two
@@ -98,8 +98,8 @@ return function(run, name, fn)
   end
   local is_retried = run.once[name]
   run.once[name] = true
-  local preview = run:session().preview
-  if preview then preview:stop(("the side effect '%s'"):format(name)) end
+  local dry_run = run:session().dry_run
+  if dry_run then dry_run:stop(("the side effect '%s'"):format(name)) end
 
   local history = run:open(true).record.history
   local values, reason = history.values, not is_retried and reason_to_repeat(history, name)
@@ -116,7 +116,7 @@ return function(run, name, fn)
     -- What follows still comes after the steps that the function waited for.
     for _, step in ipairs(tables.map(began.after, function(each) return run.steps[each] end)) do
       step:join()
-      step.heeded = true
+      step.observed = true
       context.observe(step.stamp)
     end
   end

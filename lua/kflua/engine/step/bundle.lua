@@ -163,8 +163,13 @@ function Bundle:upload(run)
   for _, manifest in
     ipairs(not run.uploaded[self.digest] and self:manifests(run.id, function(name) return run:metadata(name) end) or {})
   do
-    local request =
-      { verb = "create", resource = resources.known.configmaps, body = manifest, own = true, metadata_only = true }
+    local request = {
+      verb = "create",
+      resource = resources.known.configmaps,
+      body = manifest,
+      skip_policies = true,
+      metadata_only = true,
+    }
     local ok, err = tasks.try(run.request, run, request)
     if core.is_error(err, "AlreadyExists") then -- perhaps as that of a deleted run with this id, and about to go
       request.verb, request.name, request.patch_type, request.body =

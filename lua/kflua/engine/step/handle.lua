@@ -22,8 +22,8 @@ end
 ---@param step kflua.Step
 ---@return any? unknown In a dry run, what stands for its result.
 local function preview_of(step)
-  local preview = step.run:session().preview
-  return preview and preview:unknown(("the result of '%s'"):format(step.name))
+  local dry_run = step.run:session().dry_run
+  return dry_run and dry_run:unknown(("the result of '%s'"):format(step.name))
 end
 
 --- Waits for the step to end, and gives its result whatever that is.
@@ -34,7 +34,7 @@ function Handle:settle()
   if unknown then return unknown end
   -- Also if the wait is cut short: that the step had not ended in time is news of it too.
   local _ <close> = tables.closer(function()
-    step.heeded = step.heeded or step.result ~= nil
+    step.observed = step.observed or step.result ~= nil
     context.observe(step.stamp)
   end)
   local result = step:join()
@@ -47,7 +47,7 @@ end
 function Handle:wait()
   local step = step_of(self)
   local result = Handle.settle(self)
-  if not step.run:session().preview and result.state ~= "Succeeded" then error(step:failure(), 0) end
+  if not step.run:session().dry_run and result.state ~= "Succeeded" then error(step:failure(), 0) end
   return result
 end
 
@@ -55,7 +55,7 @@ end
 function Handle:status()
   local step = step_of(self)
   local status = step.task and step.task:done() and step:join() or preview_of(step) or step.status
-  step.heeded = step.heeded or status.state == "Failed"
+  step.observed = step.observed or status.state == "Failed"
   if step.result then context.observe(step.stamp) end
   return { state = status.state, reason = status.reason, message = status.message }
 end

@@ -62,10 +62,10 @@ local FATAL = tables.set "Unavailable Unauthorized TLS Storage LeaseLost"
 ---@field result? kflua.Result
 ---@field adopted? boolean
 ---@field is_swept? boolean What earlier drivers left of it has been dealt with.
----@field heeded? boolean Somebody has asked how it ended.
+---@field observed? boolean Somebody has asked how it ended.
 ---@field last_attempt? kflua.Result
 ---@field problems { index?: integer, message: string }[] With tidying up.
----@field quota_wait? kflua.Reading
+---@field quota_wait? kflua.AttemptStatus
 ---@field quota_turn kflua.Semaphore
 ---@field log_problem? boolean
 ---@field objective? string
@@ -279,7 +279,7 @@ function Step:perform()
     result = self:result_of_error(result)
   end
   local finished, err = pcall(core.shield, tasks.GRACE, self.finish, self, result)
-  if core.cancelled() then self.heeded = true end -- a failure at the moment of a cancel is of interest to nobody
+  if core.cancelled() then self.observed = true end -- a failure at the moment of a cancel is of interest to nobody
   if not finished and not self:is_fatal(err) then error(err, 0) end
 end
 
@@ -291,7 +291,7 @@ function Step:join()
   local ok, err = self.task:outcome() -- it was cancelled before it began, or the run is detaching
   if core.cancelled() or not ok and not core.is_error(err, "Cancelled") then error(core.cancelled() or err, 0) end
   if self.plan.action == "retry" and not self.has_begun then -- as the loser of a recorded race, it stays as it was
-    self.heeded = true
+    self.observed = true
     self:take_execution()
     return self:take_result(self.plan.old.result)
   end
@@ -301,8 +301,8 @@ end
 
 --- Whether it has failed with nobody asking, and not as the loser of a race.
 ---@return boolean
-function Step:is_unheeded_failure()
-  if self.heeded or not self.result or self.result.state ~= "Failed" then return false end
+function Step:is_unobserved_failure()
+  if self.observed or not self.result or self.result.state ~= "Failed" then return false end
   return not context.is_under(self.branch, function(branch) return branch.has_lost end)
 end
 
@@ -332,7 +332,7 @@ end
 ---@return table? mutations What policies change in what it runs.
 function Step:vet()
   local session, manifests = self.run:session(), self.spec.sample and self.spec.sample(self) or {}
-  local policy, preview, violations = #session:policies() > 0 and require "kflua.session.policy", session.preview, {}
+  local policy, dry_run, violations = #session:policies() > 0 and require "kflua.session.policy", session.dry_run, {}
   local mutations = {}
   for i, manifest in ipairs(manifests) do
     local report = policy and policy.run(session:policies(), manifest)
@@ -340,19 +340,19 @@ function Step:vet()
       mutations[#mutations + 1] = fingerprint.of_mutation(manifest, report.object)
       manifests[i] = report.object
       tables.append(violations, report.violations)
-      if preview then tables.append(preview.warnings, report.warnings) end
+      if dry_run then tables.append(dry_run.warnings, report.warnings) end
     end
   end
   if #violations > 0 then
-    if not (preview and self.run.options.checking) then error(require("kflua.session.policy").denial(violations)) end
-    tables.append(preview.violations, violations)
+    if not (dry_run and self.run.options.checking) then error(require("kflua.session.policy").denial(violations)) end
+    tables.append(dry_run.violations, violations)
   end
-  if preview then
+  if dry_run then
     local maps = self.bundle
       and not self.run.uploaded[self.bundle.digest]
       and self.bundle:manifests(self.run.id, function(name) return self.run:metadata(name) end)
     for _, manifest in ipairs(tables.append(maps or {}, manifests)) do
-      preview:add(require("kflua.kube.shape")(manifest))
+      dry_run:add(require("kflua.kube.shape")(manifest))
     end
     if self.bundle then self.run.uploaded[self.bundle.digest] = true end
     return nil
@@ -402,7 +402,7 @@ end
 ---@return kflua.Handle
 function Step.start(run, spec)
   local name, current = spec.options.name, context.get()
-  if run:session().preview and core.cancelled() then error(core.cancelled(), 0) end
+  if run:session().dry_run and core.cancelled() then error(core.cancelled(), 0) end
   local namesake, trial = run:open().steps[name], current.trial or {}
   if namesake and not (current.retrying and namesake.task and namesake.task:done()) then
     core.misuse(("there is already a step named '%s' in this run"):format(name))
@@ -435,8 +435,8 @@ function Step.start(run, spec)
   if traits.policies then self.facts = self:gather_facts(traits, namesake ~= nil) end
   self.plan = plans.make(run.record and run.record.history.steps[name], self.facts)
   self.identity = self.plan.identity
-  if not run:session().preview then self.task = core.spawn("step", self.perform, self) end
-  if namesake then namesake.heeded = true end
+  if not run:session().dry_run then self.task = core.spawn("step", self.perform, self) end
+  if namesake then namesake.observed = true end
   run.steps[name], run.order[#run.order + 1] = self, self
   return handle.new(self)
 end

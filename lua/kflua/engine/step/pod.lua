@@ -1,8 +1,9 @@
 --- From a step's options to the manifests of an attempt.
+local KEYS = require "kflua.base.labels"
 local command = require "kflua.engine.command"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
-local options_of = require "kflua.engine.step.options"
+local options_of = require "kflua.engine.options"
 local tables = require "kflua.base.tables"
 
 local pod = {}
@@ -21,20 +22,20 @@ local START_ALLOWANCE = 600
 function pod.metadata(attempt, name, labels)
   local options, step = attempt.options, attempt.step
   labels = tables.merge(options.labels, labels, {
-    ["kflua/step"] = step.label,
-    ["kflua/key"] = attempt.key,
-    ["kflua/attempt"] = tostring(attempt.number),
-    ["kflua/index"] = attempt.index and tostring(attempt.index),
+    [KEYS.step] = step.label,
+    [KEYS.attempt_name] = attempt.key,
+    [KEYS.attempt] = tostring(attempt.number),
+    [KEYS.index] = attempt.index and tostring(attempt.index),
     [QUEUE_LABEL] = options.queue,
   })
   return step.run:metadata(
     name,
     labels,
     tables.merge(options.annotations, {
-      ["kflua/step"] = step.label ~= step.name and step.name or nil,
-      ["kflua/ttl"] = options.ttl and core.number_text(options.ttl),
-      ["kflua/clean-pods"] = options.clean_pods,
-      ["kflua/timeout"] = options.timeout and core.number_text(options.timeout),
+      [KEYS.step] = step.label ~= step.name and step.name or nil,
+      [KEYS.ttl] = options.ttl and core.number_text(options.ttl),
+      [KEYS.clean_pods] = options.clean_pods,
+      [KEYS.timeout] = options.timeout and core.number_text(options.timeout),
     })
   )
 end
@@ -160,7 +161,7 @@ function pod.label(template, metadata)
   local own = template.metadata or {}
   local labels = tables.merge(metadata.labels, own.labels)
   for key, value in pairs(metadata.labels) do
-    if key:find("^kflua/") then labels[key] = value end
+    if KEYS.is_reserved(key) then labels[key] = value end
   end
   template.metadata = tables.merge(
     own,

@@ -1,7 +1,7 @@
 --- An attempt that is one object of any kind, which somebody else's controller runs.
 local core = require "kflua.core"
 local format = require "kflua.base.format"
-local judge = require "kflua.record.attempt_status"
+local attempt_status = require "kflua.record.attempt_status"
 local names = require "kflua.kube.names"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
@@ -22,11 +22,11 @@ end
 --- Raises an error that points to the way out, if the backend does not have a kind.
 ---@param session kflua.Session
 ---@param object { apiVersion: string, kind: string }
----@param way_out? string
-function submitted.need_served(session, object, way_out)
+---@param hint? string
+function submitted.need_served(session, object, hint)
   if session.settings.dry_run or submitted.is_served(session, object) then return end
   local message = ("%s does not serve %s in %s"):format(session:backend().title, object.kind, object.apiVersion)
-  error(core.error("UnknownKind", way_out and ("%s; %s needs nothing installed"):format(message, way_out) or message))
+  error(core.error("UnknownKind", hint and ("%s; %s needs nothing installed"):format(message, hint) or message))
 end
 
 --- Finds the one job among some manifests, and refuses it if its kind script does.
@@ -68,17 +68,17 @@ function submitted.sort(session, manifests)
   return job, companions
 end
 
----@param inner kflua.Judge
+---@param inner kflua.StatusRule
 ---@param seconds number
----@param way_out string
----@return kflua.Judge
-local function expecting_operator(inner, seconds, way_out)
+---@param hint string
+---@return kflua.StatusRule
+local function expecting_operator(inner, seconds, hint)
   return function(view)
     local status, is_doubtful = inner(view)
     local object = view.objects[1]
     if status.state ~= "Waiting" or tables.dig(object, "status", "conditions", 1) then return status, is_doubtful end
     local message = "no operator has touched the %s in %s: start one, such as `kflua controller`, or use %s"
-    local overdue = { after = seconds, message = message:format(object.kind, format.duration(seconds), way_out) }
+    local overdue = { after = seconds, message = message:format(object.kind, format.duration(seconds), hint) }
     return tables.merge(status, { overdue = overdue })
   end
 end
@@ -87,17 +87,17 @@ end
 ---@param name string The step's.
 ---@param object { apiVersion: string, kind: string }
 ---@param manifest fun(attempt: kflua.Attempt): table
----@param way_out? string How to do without an operator, if that can be done.
+---@param hint? string How to do without an operator, if that can be done.
 ---@param kind? kflua.KindScript In place of its own.
 ---@return kflua.Workload
-function submitted.workload(run, name, object, manifest, way_out, kind)
+function submitted.workload(run, name, object, manifest, hint, kind)
   local session = run:session()
   kind = kind or session.scripts:kind_of(object) --[[@as kflua.KindScript]]
-  submitted.need_served(session, object, way_out)
+  submitted.need_served(session, object, hint)
   local patience = math.min(OPERATOR_SECONDS, session.settings.start_grace)
   return {
     manifests = function(attempt) return { manifest(attempt) } end,
-    judge = way_out and expecting_operator(judge.kind(kind), patience, way_out) or judge.kind(kind),
+    status = hint and expecting_operator(attempt_status.kind(kind), patience, hint) or attempt_status.kind(kind),
     label = function(pod)
       return kind.is_lead and name .. "/" .. (pod.metadata.name:match("%a+%-%d+$") or pod.metadata.name) or name
     end,

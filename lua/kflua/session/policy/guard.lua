@@ -89,7 +89,13 @@ return function(backend, policies, log)
   return overlay(backend, {
     request = function(_, request)
       local verb = request.verb
-      if request.own or request.subresource == "status" or verb == "get" or verb == "list" or verb == "delete" then
+      if
+        request.skip_policies
+        or request.subresource == "status"
+        or verb == "get"
+        or verb == "list"
+        or verb == "delete"
+      then
         return backend:request(request)
       end
       if request.subresource == "scale" then return scale(request) end

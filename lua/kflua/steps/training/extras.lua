@@ -1,4 +1,5 @@
 --- RDMA and TensorBoard, for steps and for Arena's command line alike.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 
@@ -24,7 +25,7 @@ end
 ---@param board kflua.Board
 ---@return table[] manifests A Deployment and its Service.
 function extras.tensorboard(board)
-  local labels = { ["kflua/tensorboard"] = board.metadata.name }
+  local labels = { [KEYS.tensorboard] = board.metadata.name }
   local container = {
     name = "tensorboard",
     image = board.image or TENSORBOARD_IMAGE,

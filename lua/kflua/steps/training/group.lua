@@ -1,7 +1,8 @@
 --- Training with nothing installed: an Indexed Job for each role, behind one headless Service.
+local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
-local judge = require "kflua.record.attempt_status"
+local attempt_status = require "kflua.record.attempt_status"
 local pod = require "kflua.engine.step.pod"
 local tables = require "kflua.base.tables"
 
@@ -83,7 +84,7 @@ local function manifests(self, attempt)
       role.port or frameworks.of[self.kind].port --[[@as integer]]
     )
   end
-  local spec = { clusterIP = "None", publishNotReadyAddresses = true, selector = { ["kflua/key"] = attempt.key } }
+  local spec = { clusterIP = "None", publishNotReadyAddresses = true, selector = { [KEYS.attempt_name] = attempt.key } }
   local list = { { apiVersion = "v1", kind = "Service", metadata = pod.metadata(attempt, service), spec = spec } }
   local gpus, total = {}, 0
   for _, role in ipairs(self.roles) do
@@ -93,8 +94,8 @@ local function manifests(self, attempt)
       env[#env + 1] = { name = name, value = tostring(value) }
     end
     local template = role.template(attempt, env)
-    local metadata = pod.metadata(attempt, service .. "-" .. role.name, { ["kflua/role"] = role.name })
-    metadata.annotations = tables.merge(metadata.annotations, { ["kflua/gang"] = tostring(size_of(self)) })
+    local metadata = pod.metadata(attempt, service .. "-" .. role.name, { [KEYS.role] = role.name })
+    metadata.annotations = tables.merge(metadata.annotations, { [KEYS.gang] = tostring(size_of(self)) })
     template.spec.subdomain, template.spec.restartPolicy = service, "Never"
     list[#list + 1] =
       pod.job(metadata, template, { completionMode = "Indexed", completions = role.count, parallelism = role.count })
@@ -102,7 +103,7 @@ local function manifests(self, attempt)
     total = total + gpus[#list]
   end
   for i, own in pairs(gpus) do -- a policy sees one Job at a time
-    list[i].metadata.annotations["kflua/other-gpus"] = total > own and tostring(total - own) or nil
+    list[i].metadata.annotations[KEYS.other_gpus] = total > own and tostring(total - own) or nil
   end
   return list
 end
@@ -117,9 +118,9 @@ function group.workload(self, name)
   end
   return {
     manifests = function(attempt) return manifests(self, attempt) end,
-    judge = judge.group(counts, self.deciding),
-    label = function(member) return name .. "/" .. judge.member_name(member) end,
-    is_lead = function(member) return judge.member_name(member) == self.deciding .. "-0" end,
+    status = attempt_status.group(counts, self.deciding),
+    label = function(member) return name .. "/" .. attempt_status.member_name(member) end,
+    is_lead = function(member) return attempt_status.member_name(member) == self.deciding .. "-0" end,
     pods = size_of(self),
   }
 end
@@ -131,7 +132,7 @@ end
 local function role_of(job, replicas, changes)
   local main = frameworks.of[job.kind].name
   local function template(_, env)
-    local copy = core.patch.merge(replicas.template, { metadata = { annotations = { ["kflua/main"] = main } } })
+    local copy = core.patch.merge(replicas.template, { metadata = { annotations = { [KEYS.main] = main } } })
     local container = tables.named(copy.spec.containers, main) --[[@as table]]
     local own = tables.map(
       container.env,

@@ -7,7 +7,7 @@ local core = require "kflua.core"
 local extras = require "kflua.steps.training.extras"
 local frameworks = require "kflua.steps.training.frameworks"
 local naming = require "kflua.record.naming"
-local options_of = require "kflua.engine.step.options"
+local options_of = require "kflua.engine.options"
 local pod = require "kflua.engine.step.pod"
 local tables = require "kflua.base.tables"
 

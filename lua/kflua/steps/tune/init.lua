@@ -356,13 +356,13 @@ function tune.start(run, fields)
       result.metrics = result.best and result.best.metrics or result.metrics
     end,
   })
-  local params = run:session().preview and self.sampler:ask()
+  local params = run:session().dry_run and self.sampler:ask()
   if params then tasks.group(trials_of.start, self, { number = 1, name = self.name_trial(1), params = params }) end
   return handle
 end
 
 local OPTIONS = {
-  name = require("kflua.engine.step.options").SHARED.name,
+  name = require("kflua.engine.options").SHARED.name,
   space = require("kflua.steps.tune.space").rule,
   trial = check.callable,
   minimize = check.text,

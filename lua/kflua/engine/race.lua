@@ -189,11 +189,11 @@ end
 ---@return integer position
 return function(given)
   local run = context.get().run
-  local preview = run and run:session().preview
+  local dry_run = run and run:session().dry_run
   local record = run and run:open().record -- before the branches start, as it may wait
   local list = tasks.start_all("kf.any", given)
   if #list == 0 then core.misuse("kf.any needs at least one task or step") end
-  if preview then preview:stop("to know which is first") end
+  if dry_run then dry_run:stop("to know which is first") end
 
   local path, values = context.next_path(), record and record.history.values or {}
   local key = "race/" .. tables.digest { path, context.digest(context.get().history) }

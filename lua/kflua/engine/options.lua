@@ -1,4 +1,5 @@
 --- The options that all steps share, and kf.defaults.
+local KEYS = require "kflua.base.labels"
 local check = require "kflua.base.check"
 local context = require "kflua.task.context"
 local core = require "kflua.core"
@@ -56,7 +57,7 @@ end
 
 ---@type kflua.Rule
 local function own_key(key)
-  if key:find("^kflua/") then return nil, "keys that begin with kflua/ are kflua's own" end
+  if KEYS.is_reserved(key) then return nil, "keys that begin with kflua/ are kflua's own" end
   return names.label_key(key)
 end
 
