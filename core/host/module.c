@@ -1,4 +1,4 @@
-/* The entry points of `require "kflua"` and `require "kflua.core"`. */
+/* The entry points of `require "kflua"`, `require "kflua.kube"` and `require "kflua.core"`. */
 #include "data/digest.h"
 #include "data/error.h"
 #include "data/json.h"
@@ -133,17 +133,24 @@ int luaopen_kflua_core(lua_State *L) {
     return 1;
 }
 
-int luaopen_kflua(lua_State *L) {
+static int open_module(lua_State *L, const char *name) {
     luaL_requiref(L, "kflua.core", luaopen_kflua_core, 0);
     lua_pushcfunction(L, embedded);
-    lua_pushliteral(L, "kflua");
+    lua_pushstring(L, name);
     lua_call(L, 1, 1);
     lua_call(L, 0, 1);
     return 1;
 }
 
+int luaopen_kflua(lua_State *L) { return open_module(L, "kflua"); }
+
+int luaopen_kflua_kube(lua_State *L) { return open_module(L, "kflua.kube"); }
+
 static int preload(lua_State *L) {
-    static const luaL_Reg loaders[] = {{"kflua", luaopen_kflua}, {"kflua.core", luaopen_kflua_core}, {0}};
+    static const luaL_Reg loaders[] = {{"kflua", luaopen_kflua},
+                                       {"kflua.kube", luaopen_kflua_kube},
+                                       {"kflua.core", luaopen_kflua_core},
+                                       {0}};
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
     luaL_setfuncs(L, loaders, 0);
     return 0;

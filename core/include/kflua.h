@@ -76,11 +76,13 @@ KFLUA_API void kflua_detach(kflua *runtime);
 /* Why the last call failed, or "" if it did not. The text lasts until the next call. */
 KFLUA_API const char *kflua_error(kflua *runtime);
 
-/* Lets a state that the host owns `require "kflua"`. Returns KFLUA_OK, or KFLUA_FAILED if memory ran out. */
+/* Lets a state that the host owns `require "kflua"` and "kflua.kube". Returns KFLUA_OK, or
+ * KFLUA_FAILED if memory ran out. */
 KFLUA_API int kflua_open(lua_State *L);
 
-/* The loaders of `require "kflua"` and of its private C core, for luaL_requiref or package.preload. */
+/* The loaders of "kflua", "kflua.kube" and their private C core, for luaL_requiref or package.preload. */
 KFLUA_API int luaopen_kflua(lua_State *L);
+KFLUA_API int luaopen_kflua_kube(lua_State *L);
 KFLUA_API int luaopen_kflua_core(lua_State *L);
 
 #ifdef __cplusplus

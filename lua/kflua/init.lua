@@ -26,6 +26,7 @@ local core = require "kflua.core"
 ---@field int fun(min: integer, max: integer, scale?: "log"|table): kflua.Dimension
 ---@field choice fun(...: any): kflua.Dimension
 ---@field http { request: fun(options: kflua.HttpRequest): { status: integer, headers: table<string, string>, body: string } }
+---@field base64 kflua.base64
 ---@field policy kflua.policy
 ---@field cleanup kflua.cleanup
 ---@field resource kflua.resource
@@ -57,6 +58,7 @@ local PARTS = {
   sleep = "task sleep",
   defer = "task defer",
   wait_for = "task.wait_for",
+  base64 = "base.base64",
   run = "api.run",
   on = "engine.run.events on",
   defaults = "engine.options defaults",

@@ -13,6 +13,7 @@ local wait = require "kflua.kube.wait"
 ---@class kflua.Client
 ---@field namespace string The default one.
 ---@field is_local boolean Whether it is the local backend's.
+---@field owns_backend? boolean It is not a session's, so `close` closes it.
 ---@field package backend kflua.Backend
 ---@field private waits table<string, kflua.SharedCache>
 local Client = { __name = "kflua.Client" }
@@ -355,6 +356,12 @@ function Client:wait(kind, name, options)
   return wait.run(self.backend, self.waits, request, checked)
 end
 
-check.methods(Client, "client", "get exists list each watch create update apply patch delete logs wait")
+--- Drops the connections of kube.connect. Those of a run close with the run.
+function Client:close()
+  if self.owns_backend then self.backend:close() end
+end
+Client.__close = Client.close
+
+check.methods(Client, "client", "close get exists list each watch create update apply patch delete logs wait")
 
 return { new = new, lines_of = lines_of }

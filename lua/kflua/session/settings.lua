@@ -1,6 +1,7 @@
 --- Settings: from the configuration files, then the environment, then flags or their like.
 local check = require "kflua.base.check"
 local core = require "kflua.core"
+local defaults = require "kflua.kube.defaults"
 local files = require "kflua.base.files"
 local names = require "kflua.kube.names"
 local tables = require "kflua.base.tables"
@@ -142,11 +143,12 @@ settings.all = {
     help = "Most retries after a disruption." },
   { name = "start-grace", value = "TIME", rule = check.duration, default = 120, rare = true,
     help = "How long a pull or configuration error may last." },
-  { name = "outage-timeout", value = "TIME", rule = check.duration, default = 1800, rare = true,
+  { name = "outage-timeout", value = "TIME", rule = check.duration, default = defaults.outage_timeout, rare = true,
     help = "The longest outage to ride out." },
-  { name = "request-timeout", value = "TIME", rule = check.duration, default = 30, rare = true,
+  { name = "request-timeout", value = "TIME", rule = check.duration, default = defaults.request_timeout, rare = true,
     help = "When a silent server counts as frozen." },
-  { name = "request-rate", value = "N", rule = count(1), default = 1000, rare = true, help = "Most requests a second." },
+  { name = "request-rate", value = "N", rule = count(1), default = defaults.request_rate, rare = true,
+    help = "Most requests a second." },
 }
 
 ---@type table<string, kflua.Setting>
