@@ -16,7 +16,8 @@ kf_proposal kf_sample_random(kf_study *s, double *point) {
 static uint64_t gcd(uint64_t a, uint64_t b) {
     while (b) {
         uint64_t rest = a % b;
-        a = b, b = rest;
+        a = b;
+        b = rest;
     }
     return a;
 }
@@ -34,7 +35,7 @@ kf_proposal kf_sample_grid(kf_study *s, double *point) {
             point[j] = kf_to_unit(dim, dim->min + (double)(cell % levels) * dim->step);
             cell /= levels;
         }
-        if (kf_settle(s, point)) return KF_PROPOSED;
+        if (kf_snap_is_new(s, point)) return KF_PROPOSED;
     }
     return KF_EXHAUSTED;
 }

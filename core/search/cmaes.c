@@ -26,7 +26,8 @@ static void sort_by_loss(const kf_study *s, int *trials, int count) {
     for (int i = 1; i < count; i++)
         for (int k = i; k > 0 && s->losses[trials[k]] < s->losses[trials[k - 1]]; k--) {
             int worse = trials[k - 1];
-            trials[k - 1] = trials[k], trials[k] = worse;
+            trials[k - 1] = trials[k];
+            trials[k] = worse;
         }
 }
 
@@ -36,8 +37,14 @@ static bool evolve(const kf_study *s, strategy *e, int *generation) {
     double weights[MAX_LAMBDA / 2], shift[KF_MAX_DIMENSIONS] = {0}, white[KF_MAX_DIMENSIONS];
     double sum = 0, squares = 0, length = 0, widest = 0;
     sort_by_loss(s, generation, e->lambda);
-    for (int i = 0; i < parents; i++) sum += weights[i] = log(parents + 0.5) - log(i + 1);
-    for (int i = 0; i < parents; i++) weights[i] /= sum, squares += weights[i] * weights[i];
+    for (int i = 0; i < parents; i++) {
+        weights[i] = log(parents + 0.5) - log(i + 1);
+        sum += weights[i];
+    }
+    for (int i = 0; i < parents; i++) {
+        weights[i] /= sum;
+        squares += weights[i] * weights[i];
+    }
     double mass = 1 / squares, c_sigma = (mass + 2) / (d + mass + 5),
            c_path = (4 + mass / d) / (d + 4 + 2 * mass / d);
     double c_one = 2 / ((d + 1.3) * (d + 1.3) + mass);
@@ -77,7 +84,8 @@ static bool evolve(const kf_study *s, strategy *e, int *generation) {
 kf_proposal kf_sample_cmaes(kf_study *s, double *point) {
     size_t cells = (size_t)s->d * (size_t)s->d;
     strategy e = {.d = s->d, .lambda = 4 + (int)(3 * log(s->d))};
-    e.covariance = kf_scratch(s, cells, sizeof(double)), e.lower = kf_scratch(s, cells, sizeof(double));
+    e.covariance = kf_scratch(s, cells, sizeof(double));
+    e.lower = kf_scratch(s, cells, sizeof(double));
     uint64_t state = s->seed;
     int generation[MAX_LAMBDA] = {0}, count = 0;
     restart(s, &e, NULL);

@@ -14,7 +14,7 @@ static kf_proposal promote(kf_study *s, int first, int last, double resource, do
         if (*trial < first || *trial >= last) continue;
         memcpy(point, kf_point(s, *trial), (size_t)s->d * sizeof *point);
         point[s->settings.resource] = resource;
-        if (kf_settle(s, point)) return KF_PROPOSED;
+        if (kf_snap_is_new(s, point)) return KF_PROPOSED;
     }
     kf_sample_random(s, point);
     point[s->settings.resource] = resource;
@@ -31,7 +31,8 @@ kf_proposal kf_sample_hyperband(kf_study *s, double *point) {
             for (int rung = 0, before = start; rung <= bracket; rung++) {
                 double resource = kf_to_unit(dim, most * pow(eta, rung - bracket));
                 if (s->n - start < size) return promote(s, before, start, resource, point);
-                before = start, start += (int)size;
+                before = start;
+                start += (int)size;
                 size = fmax(floor(size / eta), 1);
             }
         }

@@ -51,7 +51,7 @@ double kf_to_unit(const kf_dimension *, double value);
 double kf_cell_count(const kf_study *); /* infinite unless every dimension has levels */
 
 /* Moves a point into the cube and onto the steps, and says whether no trial has had it. */
-bool kf_settle(const kf_study *, double *point);
+bool kf_snap_is_new(const kf_study *, double *point);
 void kf_index_points(kf_study *);
 
 /* Factors the symmetric matrix in the lower triangle of `a`, in place. False unless it is positive definite.

@@ -72,7 +72,7 @@ void kf_index_points(kf_study *s) {
     }
 }
 
-bool kf_settle(const kf_study *s, double *point) {
+bool kf_snap_is_new(const kf_study *s, double *point) {
     snap(s, point);
     return !*slot_of(s, point);
 }

@@ -32,10 +32,12 @@ static void read_space(lua_State *L, kf_study *s) {
     for (int j = 0; j < s->d; j++) {
         kf_dimension *dim = &space[j];
         lua_geti(L, SPACE, j + 1);
-        dim->min = number_field(L, -1, "min", 0), dim->max = number_field(L, -1, "max", 0);
+        dim->min = number_field(L, -1, "min", 0);
+        dim->max = number_field(L, -1, "max", 0);
         dim->step = number_field(L, -1, "step", dim->max > dim->min ? 0 : 1);
         dim->levels = dim->step > 0 ? floor((dim->max - dim->min) / dim->step + 1e-9) + 1 : 0;
-        dim->is_log = flag_field(L, -1, "log"), dim->is_normal = flag_field(L, -1, "normal");
+        dim->is_log = flag_field(L, -1, "log");
+        dim->is_normal = flag_field(L, -1, "normal");
         dim->is_categorical = flag_field(L, -1, "choices");
         lua_pop(L, 1);
     }
@@ -45,7 +47,8 @@ static void read_space(lua_State *L, kf_study *s) {
 static int by_loss(const void *a, const void *b, void *study) {
     int i = *(const int *)a, k = *(const int *)b;
     double x = ((kf_study *)study)->losses[i], y = ((kf_study *)study)->losses[k];
-    x = isfinite(x) ? x : INFINITY, y = isfinite(y) ? y : INFINITY;
+    if (!isfinite(x)) x = INFINITY;
+    if (!isfinite(y)) y = INFINITY;
     return x != y ? (x > y) - (x < y) : i - k;
 }
 
@@ -61,7 +64,8 @@ static void read_trials(lua_State *L, kf_study *s) {
         }
         s->losses[i] = lua_geti(L, LOSSES, i + 1) == LUA_TNUMBER ? lua_tonumber(L, -1) : NAN;
         lua_pop(L, 1);
-        s->ranked[i] = i, s->done += isfinite(s->losses[i]) != 0;
+        s->ranked[i] = i;
+        if (isfinite(s->losses[i])) s->done++;
     }
     qsort_r(s->ranked, (size_t)s->n, sizeof *s->ranked, by_loss, s);
     kf_index_points(s);
@@ -90,11 +94,11 @@ static void read_settings(lua_State *L, kf_study *s) {
  */
 static kf_proposal find_new(kf_study *s, kf_sampler *sampler, double *point) {
     for (int try = 0; try < SAMPLER_TRIES + RANDOM_TRIES; try++) {
-        bool is_own_turn = try < SAMPLER_TRIES || sampler == kf_sample_hyperband;
+        if (try == SAMPLER_TRIES && sampler != kf_sample_hyperband) sampler = kf_sample_random;
         int top = lua_gettop(s->L);
-        kf_proposal proposal = (is_own_turn ? sampler : kf_sample_random)(s, point);
+        kf_proposal proposal = sampler(s, point);
         lua_settop(s->L, top);
-        if (proposal != KF_PROPOSED || kf_settle(s, point)) return proposal;
+        if (proposal != KF_PROPOSED || kf_snap_is_new(s, point)) return proposal;
     }
     return isfinite(kf_cell_count(s)) ? kf_sample_grid(s, point) : KF_EXHAUSTED;
 }

@@ -39,8 +39,12 @@ static mixture fit(kf_study *s, const int *trials, int count, int first, int las
     mixture m = {count, first, last, kf_scratch(s, (size_t)count + 1, sizeof(double)),
                  kf_scratch(s, (size_t)(count + 1) * (size_t)(last - first), sizeof(struct kernel))};
     struct kernel **order = (struct kernel **)kf_scratch(s, (size_t)count + 1, sizeof(struct kernel *));
-    double total = m.weights[count] = s->settings.prior_weight;
-    for (int i = 0; i < count; i++) total += m.weights[i] = is_good ? 2.0 * (count - i) / (count + 1) : 1;
+    m.weights[count] = s->settings.prior_weight;
+    double total = m.weights[count];
+    for (int i = 0; i < count; i++) {
+        m.weights[i] = is_good ? 2.0 * (count - i) / (count + 1) : 1;
+        total += m.weights[i];
+    }
     for (int i = 0; i <= count; i++) m.weights[i] /= total;
     for (int j = first; j < last; j++) {
         struct kernel *kernels = kernels_of(&m, j);
@@ -60,7 +64,7 @@ static mixture fit(kf_study *s, const int *trials, int count, int first, int las
 }
 
 /* How often a categorical kernel gives any choice at all, in place of its own. */
-static double straying(const kf_study *s, const mixture *m, int i, int j) {
+static double uniform_share(const kf_study *s, const mixture *m, int i, int j) {
     double spread = s->space[j].levels * s->settings.prior_weight / (m->count + 1);
     return i == m->count ? 1 : spread / (1 + spread);
 }
@@ -73,8 +77,8 @@ static double density(const kf_study *s, const mixture *m, const double *point) 
             const struct kernel *k = &kernels_of(m, j)[i];
             double gap = point[j] - k->centre, levels = s->space[j].levels;
             if (s->space[j].is_categorical) {
-                double stray = straying(s, m, i, j);
-                factor *= stray + (fabs(gap) * levels < 0.5 ? (1 - stray) * levels : 0);
+                double uniform = uniform_share(s, m, i, j);
+                factor *= uniform + (fabs(gap) * levels < 0.5 ? (1 - uniform) * levels : 0);
             } else {
                 factor *= k->scale;
                 exponent -= gap * gap / (2 * k->width * k->width);
@@ -92,7 +96,7 @@ static void draw(kf_study *s, const mixture *m, double *point) {
         const struct kernel *k = &kernels_of(m, j)[i];
         do {
             if (s->space[j].is_categorical)
-                point[j] = kf_uniform(s) < straying(s, m, i, j) ? kf_uniform(s) : k->centre;
+                point[j] = kf_uniform(s) < uniform_share(s, m, i, j) ? kf_uniform(s) : k->centre;
             else
                 point[j] = k->centre + k->width * kf_normal(s);
         } while (point[j] < 0 || point[j] > 1);
@@ -108,7 +112,7 @@ static void choose(kf_study *s, int first, int last, double *point) {
     for (int i = 0; i < s->settings.candidates; i++) {
         draw(s, &good, candidate);
         double ratio = density(s, &good, candidate) / density(s, &others, candidate);
-        if (last - first == s->d && !kf_settle(s, candidate)) ratio = 0;
+        if (last - first == s->d && !kf_snap_is_new(s, candidate)) ratio = 0;
         if (ratio <= best) continue;
         best = ratio;
         for (int j = first; j < last; j++) point[j] = candidate[j];

@@ -1,12 +1,12 @@
 /* A Gaussian process over some of a study's trials, with a Matern 5/2 kernel. */
-#ifndef KF_SEARCH_PROCESS_H
-#define KF_SEARCH_PROCESS_H
+#ifndef KF_SEARCH_GAUSSIAN_PROCESS_H
+#define KF_SEARCH_GAUSSIAN_PROCESS_H
 
 #include "search/search.h"
 
 enum { KF_MAX_OBSERVATIONS = 96 };
 
-typedef struct kf_process {
+typedef struct kf_gp {
     kf_study *study;
     int n;
     const double *x[KF_MAX_OBSERVATIONS];
@@ -15,14 +15,14 @@ typedef struct kf_process {
     double amplitude, noise;
     double *lower;                        /* the factor of the covariance */
     double whitened[KF_MAX_OBSERVATIONS]; /* y, solved by it */
-} kf_process;
+} kf_gp;
 
 /* Turns y into a scale of the process's choosing, which keeps its order, and fits the kernel to it. */
-void kf_process_fit(kf_process *);
+void kf_gp_fit(kf_gp *);
 
 /* Call it after adding observations. False if the covariance is singular. */
-bool kf_process_factor(kf_process *);
+bool kf_gp_factor(kf_gp *);
 
-void kf_process_predict(const kf_process *, const double *point, double *mean, double *deviation);
+void kf_gp_predict(const kf_gp *, const double *point, double *mean, double *deviation);
 
 #endif
