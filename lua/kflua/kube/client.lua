@@ -2,7 +2,9 @@
 local Inbox = require "kflua.task.inbox"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
+local log_lines = require "kflua.base.log_lines"
 local pages = require "kflua.kube.pages"
+local pod_logs = require "kflua.kube.pod_logs"
 local resources = require "kflua.kube.resources"
 local selector = require "kflua.kube.selector"
 local shape = require "kflua.kube.shape"
@@ -303,44 +305,16 @@ function Client:delete(kind, name, options)
   return self.backend:request(request)
 end
 
---- An iterator over the lines of a stream of text.
----@param stream kflua.Stream<string>
----@return fun(): string?
-local function lines_of(stream)
-  local lines, position, rest = {}, 0, ""
-  return function()
-    while position == #lines do
-      local piece = stream:next()
-      if not piece and rest == "" then return nil end
-      lines, rest = core.split_lines(rest .. (piece or "\n"))
-      position = 0
-    end
-    position = position + 1
-    return lines[position]
-  end
-end
-
 --- The text so far; or, with `follow`, an iterator over its lines until the container ends.
 ---@param pod string
 ---@param options? table
 ---@return any ...
 function Client:logs(pod, options)
   local request, checked = prepare_one(self, "logs", "pods", pod, options, LOGS)
-  request.query = {
-    container = checked.container,
-    follow = checked.follow,
-    previous = checked.previous,
-    timestamps = checked.timestamps,
-    tailLines = checked.tail,
-    sinceSeconds = checked.since and math.max(math.ceil(checked.since), 1),
-  }
-  local stream = self.backend:logs(request)
-  if checked.follow then return lines_of(stream), nil, nil, stream end
-  local _ <close>, pieces = stream, {}
-  for piece in stream.next, stream do
-    pieces[#pieces + 1] = piece
-  end
-  return table.concat(pieces)
+  local stream = pod_logs.open(self.backend, request, checked)
+  if checked.follow then return log_lines.each(stream), nil, nil, stream end
+  local _ <close> = stream
+  return log_lines.text(stream)
 end
 
 ---@param kind kflua.Kind
@@ -364,4 +338,4 @@ Client.__close = Client.close
 
 check.methods(Client, "client", "close get exists list each watch create update apply patch delete logs wait")
 
-return { new = new, lines_of = lines_of }
+return { new = new }

@@ -1,11 +1,11 @@
 --- The logs of a run's pods, for anyone: they need no driver.
-local KEYS = require "kflua.base.labels"
 local Cache = require "kflua.kube.cache"
-local core = require "kflua.core"
+local KEYS = require "kflua.base.labels"
 local attempt_status = require "kflua.record.attempt_status"
-local lines_of = require("kflua.kube.client").lines_of
+local core = require "kflua.core"
 local naming = require "kflua.record.naming"
 local pages = require "kflua.kube.pages"
+local pod_logs = require "kflua.kube.pod_logs"
 local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
@@ -42,7 +42,9 @@ end
 ---@return string? label Nil where only one pod can be meant.
 local function label_for(step, index, member, options)
   if options.step and not member and (not index or options.index) then return nil end
-  return step .. (index and ("[%s]"):format(index) or member and "/" .. member or "")
+  if index then return ("%s[%s]"):format(step, index) end
+  if member then return step .. "/" .. member end
+  return step
 end
 
 ---@param pod table
@@ -63,25 +65,12 @@ end
 local function print_pod(backend, pod, options, follow, sink)
   local step, index = place_of(pod)
   local label = label_for(step, index, pod.metadata.labels[KEYS.role] and attempt_status.member_name(pod), options)
-  local query =
-    { container = options.container or pod_status.main_of(pod), tailLines = options.tail, follow = follow or nil }
-  local ok, stream = tasks.try(
-    backend.logs,
-    backend,
-    { resource = PODS, namespace = pod.metadata.namespace, name = pod.metadata.name, query = query }
-  )
-  if
-    not ok
-    and not core.is_error(stream, "NotFound")
-    and not tostring(stream):find(" is %a+ing to start")
-    and not tostring(stream):find(" is terminated")
-  then
-    error(stream, 0)
-  end
-  local _ <close> = ok and stream or nil
-  for line in ok and lines_of(stream) or function() end do
-    sink(line, label)
-  end
+  pod_logs.read(backend, pod, {
+    container = options.container or pod_status.main_of(pod),
+    tail = options.tail,
+    follow = follow,
+    on_line = function(line) sink(line, label) end,
+  })
 end
 
 ---@param step kflua.StepRecord
@@ -92,10 +81,26 @@ local function print_recorded(step, index, options, sink)
   if (options.container or "main") ~= "main" then return end -- no other container's lines are recorded
   local unit = step.units[index]
   local lines = core.split_lines(unit.entries[#unit.entries].result.log_tail or "")
+  local label = label_for(step.name, nil, nil, options)
+  if step.kind == "array" then label = label_for(step.name, index, nil, options) end
   for i = math.max(#lines - (options.tail or #lines) + 1, 1), #lines do
-    sink(lines[i], label_for(step.name, step.kind == "array" and index or nil, nil, options))
+    sink(lines[i], label)
   end
 end
+
+--- The names of the steps that were asked for.
+---@param options kflua.LogOptions
+---@param order string[] Of all the run's steps.
+---@return string[]
+local function wanted_steps(options, order)
+  if options.step then return { options.step } end
+  return order
+end
+
+---@param options kflua.LogOptions
+---@param index integer
+---@return boolean
+local function is_wanted(options, index) return not options.index or index == options.index end
 
 --- Gives the latest attempt of each job and item, in the order of the run.
 ---@param backend kflua.Backend
@@ -118,18 +123,21 @@ local function print_latest(backend, pods, options, sink)
     if not known or known.attempt < attempt then latest[step][index or 0] = { attempt = attempt } end
     if latest[step][index or 0].attempt == attempt then table.insert(latest[step][index or 0], pod) end
   end
-  for _, name in ipairs(options.step and { options.step } or order) do
+  for _, name in ipairs(wanted_steps(options, order)) do
     local step, live, indexes = options.history.steps[name] or { units = {} }, latest[name] or {}, {}
     for index in pairs(tables.merge(step.units, live)) do
-      indexes[#indexes + 1] = index == (options.index or index) and index or nil
+      if is_wanted(options, index) then table.insert(indexes, index) end
     end
     table.sort(indexes)
     for _, index in ipairs(indexes) do
       local unit = step.units[index] or { number = 0 }
       local is_gone = not live[index] or live[index].attempt < unit.number + (unit.is_outdated and 1 or 0)
-      if is_gone and not unit.is_outdated then print_recorded(step, index, options, sink) end
-      for _, pod in ipairs(is_gone and {} or live[index]) do
-        if pod_status.of(pod).state ~= "Waiting" then print_pod(backend, pod, options, false, sink) end
+      if not is_gone then
+        for _, pod in ipairs(live[index]) do
+          if pod_status.of(pod).state ~= "Waiting" then print_pod(backend, pod, options, false, sink) end
+        end
+      elseif not unit.is_outdated then
+        print_recorded(step, index, options, sink)
       end
     end
   end
@@ -166,7 +174,7 @@ local function follow(session, run_id, options, sink, is_over)
     local is_busy = false
     for _, pod in pairs(pods) do
       local uid, is_waiting = pod.metadata.uid, pod_status.of(pod).state == "Waiting"
-      pumps[uid] = pumps[uid] or not is_waiting and core.spawn("vital", pump, pod) or nil
+      if not pumps[uid] and not is_waiting then pumps[uid] = core.spawn("vital", pump, pod) end
       is_busy = is_busy or is_waiting or not pumps[uid]:done()
     end
     return is_busy
@@ -184,11 +192,11 @@ local function follow(session, run_id, options, sink, is_over)
     task:join()
   end
   -- A quick item's pod may have been deleted before its log could be read.
-  for _, name in ipairs(options.step and { options.step } or history.order) do
-    local step = history.steps[name]
-    for index = 0, step and math.max((step.size or 1) - 1, 0) or -1 do
-      local is_wanted = step.units[index] and index == (options.index or index)
-      if is_wanted and not printed[("%s\0%d"):format(name, index)] then print_recorded(step, index, options, sink) end
+  for _, name in ipairs(wanted_steps(options, history.order)) do
+    local step = history.steps[name] or { units = {} }
+    for index = 0, math.max((step.size or 1) - 1, 0) do
+      local is_missing = step.units[index] and not printed[("%s\0%d"):format(name, index)]
+      if is_missing and is_wanted(options, index) then print_recorded(step, index, options, sink) end
     end
   end
 end

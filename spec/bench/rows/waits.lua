@@ -17,7 +17,7 @@ local DONE = { status = { conditions = { { type = "Done", status = "True" } } } 
 local function listen(words)
   local command = { "sh", "-c", 'echo $$; exec "$@"', "sh", table.unpack(words) }
   local child, output = core.process.start(command, { "HOME=" .. bench.box.path })
-  local next_line = require("kflua.kube.client").lines_of { next = function() return output:read() end }
+  local next_line = require("kflua.base.log_lines").each { next = function() return output:read() end }
   local pid, heard = next_line(), {}
   local reader = kf.spawn(function()
     for line in next_line do

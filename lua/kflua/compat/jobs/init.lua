@@ -234,7 +234,7 @@ function jobs.logs(job, options, fn)
   if checked.type and type(job) == "table" then core.misuse("kf.jobs.logs: type is for a job's name") end
   local found = type(job) == "table" and found_job(job, session.scripts:kind_of(job) --[[@as kflua.KindScript]])
     or find("kf.jobs.logs", job, checked)
-  require("kflua.compat.jobs.logs")(session:client(), found, checked, fn)
+  require("kflua.compat.jobs.logs")(session, found, checked, fn)
 end
 
 --- Deletes a job with what it owns, and waits until it is gone.

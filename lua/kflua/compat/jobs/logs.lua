@@ -1,5 +1,7 @@
 --- The log of one pod of a submitted job.
 local core = require "kflua.core"
+local phase = require "kflua.base.phase"
+local pod_logs = require "kflua.kube.pod_logs"
 local pod_status = require "kflua.kube.pod_status"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -30,7 +32,8 @@ local function choose(found, pods, instance)
       chosen = pod
     end
   end
-  return chosen or not instance and #pods == 1 and pods[1] or nil
+  if not chosen and not instance and #pods == 1 then return pods[1] end
+  return chosen
 end
 
 --- The container whose log tells most: the main one, or the init container that holds it up.
@@ -46,7 +49,10 @@ local function container_of(pod)
   for _, init in ipairs(tables.dig(pod, "status", "initContainerStatuses") or {}) do
     if init.state.running or (tables.dig(init.state, "terminated", "exitCode") or 0) ~= 0 then return init.name end
   end
-  return tables.dig(pod, "status", "containerStatuses", 1, "lastState", "terminated") and pod_status.main_of(pod) or nil
+  if tables.dig(pod, "status", "containerStatuses", 1, "lastState", "terminated") then
+    return pod_status.main_of(pod)
+  end
+  return nil
 end
 
 --- Waits until the pod has started, or the job has ended.
@@ -63,47 +69,37 @@ local function await_pod(client, found, instance)
   local _ <close> = tables.closer(function() watcher:cancel() end)
   while not watcher:join(LOOK_SECONDS) do
     local state = found.kind.state(client:get(found.job, found.job.metadata.name)).state
-    if state == "Succeeded" or state == "Failed" then return end
+    if phase.is_terminal(state) then return end
   end
   tasks.unwrap(watcher:outcome())
 end
 
----@param client kflua.Client
+---@param session kflua.Session
 ---@param found kflua.FoundJob
 ---@param options table
 ---@param fn fun(line: string)
-return function(client, found, options, fn)
+return function(session, found, options, fn)
+  local client = session:client()
   if options.follow then await_pod(client, found, options.instance) end
   local pods = client:list("pods", found.pods)
   local pod, title = choose(found, pods, options.instance), ("%s %s"):format(found.job.kind, found.job.metadata.name)
+  if #pods == 0 then error(core.error("NotFound", title .. " has no pod")) end
   if not pod then
     local names = table.concat(tables.map(pods, function(each) return each.metadata.name end), ", ")
-    error(
-      core.error(
-        "NotFound",
-        #pods == 0 and title .. " has no pod" or ("choose one of the pods of %s with -i: %s"):format(title, names)
-      )
-    )
+    error(core.error("NotFound", ("choose one of the pods of %s with -i: %s"):format(title, names)))
   end
   local container = options.container or container_of(pod)
   if not container then
     error(core.error("NotFound", ("the pod %s has not started; -f waits for it"):format(pod.metadata.name)))
   end
-  local query = {
-    namespace = pod.metadata.namespace,
+  local has_log, why_not = pod_logs.read(session:backend(), pod, {
     container = container,
     follow = options.follow,
     tail = options.tail,
     since = options.since,
     timestamps = options.timestamps,
-  }
-  if options.follow then
-    for line in client:logs(pod.metadata.name, query) do
-      fn(core.printable(line))
-    end
-    return
-  end
-  for line in client:logs(pod.metadata.name, query):gsub("[^\n]$", "%0\n"):gmatch("([^\n]*)\n") do
-    fn(core.printable(line))
-  end
+    verbatim = not options.follow,
+    on_line = function(line) fn(core.printable(line)) end,
+  })
+  if not has_log then error(why_not, 0) end
 end

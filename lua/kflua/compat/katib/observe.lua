@@ -2,11 +2,10 @@
 local Meter = require "kflua.engine.metrics.meter"
 local Scanner = require "kflua.engine.metrics.scanner"
 local collector = require "kflua.compat.katib.collector"
-local core = require "kflua.core"
 local decide = require "kflua.steps.tune.decide"
-local resources = require "kflua.kube.resources"
+local phase = require "kflua.base.phase"
+local pod_logs = require "kflua.kube.pod_logs"
 local tables = require "kflua.base.tables"
-local tasks = require "kflua.task"
 local template = require "kflua.compat.katib.template"
 
 ---@class kflua.Observation
@@ -37,26 +36,13 @@ return function(session, trial)
   local pods = session:client():list("pods", { namespace = namespace, selector = template.pod_labels(spec.runSpec) })
   table.sort(pods, function(a, b) return a.metadata.creationTimestamp < b.metadata.creationTimestamp end)
   for _, pod in ipairs(pods) do
-    local request = {
-      resource = resources.known.pods,
-      namespace = namespace,
-      name = pod.metadata.name,
-      query = { container = spec.primaryContainerName },
-    }
-    local ok, stream = false, nil
-    if template.is_primary(spec, pod) and pod.status.phase ~= "Pending" then
-      ok, stream = tasks.try(backend.logs, backend, request)
-    end
-    if stream and not ok and not core.is_error(stream, "BadRequest") and not core.is_error(stream, "NotFound") then
-      error(stream, 0)
-    end
-    if ok and stream then
-      local _ <close>, scanner = stream, Scanner.new(meter, find)
-      for piece in stream.next, stream do
-        scanner:feed(piece)
+    if template.is_primary(spec, pod) and phase.of(pod) ~= "Pending" then
+      local container, scanner = spec.primaryContainerName, Scanner.new(meter, find)
+      if pod_logs.read(backend, pod, { container = container, on_piece = function(piece) scanner:feed(piece) end }) then
+        scanner:finish(
+          tables.dig(tables.named(pod.status.containerStatuses, container), "state", "terminated", "exitCode")
+        )
       end
-      local container = tables.named(pod.status.containerStatuses, spec.primaryContainerName)
-      scanner:finish(tables.dig(container, "state", "terminated", "exitCode"))
     end
   end
   for name, latest in pairs(meter.latest) do

@@ -1,15 +1,11 @@
 --- Reads an attempt's logs: to show them, for their metrics, and for their last lines.
 local Meter = require "kflua.engine.metrics.meter"
 local Scanner = require "kflua.engine.metrics.scanner"
-local core = require "kflua.core"
-local format = require "kflua.base.format"
-local lines_of = require("kflua.kube.client").lines_of
+local log_lines = require "kflua.base.log_lines"
+local pod_logs = require "kflua.kube.pod_logs"
 local pod_status = require "kflua.kube.pod_status"
-local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
-
-local TAIL_LINES, TAIL_LINE_BYTES, TAIL_BYTES = 20, 400, 4000
 
 ---@class kflua.LogReader
 ---@field metrics table<string, number>
@@ -17,7 +13,7 @@ local TAIL_LINES, TAIL_LINE_BYTES, TAIL_BYTES = 20, 400, 4000
 ---@field private step kflua.Step
 ---@field private meter kflua.Meter
 ---@field private scanners table<string, kflua.Scanner> By pod, for the logs that were read to their end.
----@field private tails table<string, string[]> By pod; each is a ring, with the count of lines at 0.
+---@field private tails table<string, kflua.LogTail> By pod.
 ---@field private latest? string
 local Reader = {}
 Reader.__index = Reader
@@ -91,45 +87,28 @@ end
 
 ---@private
 ---@param source kflua.LogSource
----@param follow boolean
----@return kflua.Stream<string>
-function Reader:open(source, follow)
-  local metadata, query = source.pod.metadata, { container = pod_status.main_of(source.pod), follow = follow or nil }
-  return self.step.run
-    :backend()
-    :logs { resource = resources.known.pods, namespace = metadata.namespace, name = metadata.name, query = query }
-end
-
----@private
----@param source kflua.LogSource
 function Reader:pump(source)
+  local pod, backend = source.pod, self.step.run:backend()
   local display, shown = source.label and self.step.run.options.display, 0
+  local container, tail = pod_status.main_of(pod), log_lines.new_tail()
   if display and source.is_old then
-    local past <close> = self:open(source, false)
-    for _ in lines_of(past) do
-      shown = shown + 1
-    end
+    local function count() shown = shown + 1 end
+    if not pod_logs.read(backend, pod, { container = container, on_line = count }) then return end
   end
-  ---@type table<integer, any>
-  local tail = { [0] = 0 }
-  self.tails[source.pod.metadata.uid] = tail
-  if source.is_lead then self.latest = source.pod.metadata.uid end
-  local stream <close> = self:open(source, source.follow)
-  local scanner = source.is_lead and self:new_scanner()
-  local function next_piece()
-    local piece = stream:next()
-    if piece and scanner then scanner:feed(piece) end
-    return piece
+  self.tails[pod.metadata.uid] = tail
+  local options, scanner = { container = container, follow = source.follow }, nil
+  if source.is_lead then
+    self.latest, scanner = pod.metadata.uid, self:new_scanner()
+    function options.on_piece(piece) scanner:feed(piece) end
   end
-  for line in lines_of { next = next_piece } do
-    -- A progress bar redraws its line after each carriage return.
-    if line:find("\r", 1, true) then line = line:gsub("\r+$", ""):reverse():match("^[^\r]*"):reverse() end
-    tail[tail[0] % TAIL_LINES + 1], tail[0] = line, tail[0] + 1
-    if display and tail[0] > shown then
+  function options.on_line(line)
+    line = log_lines.last_drawn(line)
+    tail:add(line)
+    if display and tail.count > shown then
       display:job_line(self.step, source.label --[[@as string]], line)
     end
   end
-  if scanner then self.scanners[source.pod.metadata.uid] = scanner end
+  if pod_logs.read(backend, pod, options) then self.scanners[pod.metadata.uid] = scanner end
 end
 
 --- Reads the metrics in what a pod printed after its last line, once it is known how the pod ended.
@@ -149,7 +128,7 @@ end
 ---@param source kflua.LogSource
 function Reader:read(source)
   local ok, err = tasks.try(self.pump, self, source)
-  if ok or core.is_error(err, "NotFound") or core.is_error(err, "BadRequest") then return end
+  if ok or pod_logs.is_absent(err, source.pod, pod_status.main_of(source.pod)) then return end
   if not source.is_lead then
     warn_once(
       self.step,
@@ -171,14 +150,9 @@ end
 ---@param most? integer Lines.
 ---@return string
 function Reader:tail(pod, most)
-  local tail, lines, size = self.tails[pod and pod.metadata.uid or self.latest] or { [0] = 0 }, {}, 0
-  for n = tail[0], math.max(tail[0] - (most or TAIL_LINES) + 1, 1), -1 do
-    local line = format.clip(tail[(n - 1) % TAIL_LINES + 1], TAIL_LINE_BYTES) .. "\n"
-    size = size + #line
-    if size > TAIL_BYTES then break end
-    table.insert(lines, 1, line)
-  end
-  return table.concat(lines)
+  local tail = self.tails[pod and pod.metadata.uid or self.latest]
+  if not tail then return "" end
+  return tail:text(most)
 end
 
 return Reader
