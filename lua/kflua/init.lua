@@ -47,40 +47,41 @@ local kf = {
   duration = core.duration,
 }
 
---- Each is a module, or a module and its field.
+--- Each loads one field of `kf`.
+---@type table<string, fun(): any>
 local PARTS = {
-  spawn = "task spawn",
-  all = "task all",
-  any = "engine.race",
-  map = "task map",
-  timeout = "task timeout",
-  retry = "task retry",
-  sleep = "task sleep",
-  defer = "task defer",
-  wait_for = "task.wait_for",
-  base64 = "base.base64",
-  run = "api.run",
-  on = "engine.run.events on",
-  defaults = "engine.options defaults",
-  job = "steps.job",
-  array = "steps.array",
-  submit = "steps.submit step",
-  pytorch = "steps.training pytorch",
-  tensorflow = "steps.training tensorflow",
-  tune = "steps.tune step",
-  search = "steps.tune.search new",
-  float = "steps.tune.space float",
-  int = "steps.tune.space int",
-  choice = "steps.tune.space choice",
-  http = "api.http",
-  policy = "api.policy",
-  cleanup = "cleanup",
-  resource = "resource",
-  runs = "api.runs",
-  jobs = "compat.jobs",
-  controller = "controller",
-  training = "compat.training",
-  katib = "compat.katib",
+  spawn = function() return require("kflua.task").spawn end,
+  all = function() return require("kflua.task").all end,
+  any = function() return require "kflua.engine.race" end,
+  map = function() return require("kflua.task").map end,
+  timeout = function() return require("kflua.task").timeout end,
+  retry = function() return require("kflua.task").retry end,
+  sleep = function() return require("kflua.task").sleep end,
+  defer = function() return require "kflua.engine.defer" end,
+  wait_for = function() return require "kflua.task.wait_for" end,
+  base64 = function() return require "kflua.base.base64" end,
+  run = function() return require "kflua.api.run" end,
+  on = function() return require("kflua.engine.run.events").on end,
+  defaults = function() return require("kflua.engine.options").defaults end,
+  job = function() return require "kflua.steps.job" end,
+  array = function() return require "kflua.steps.array" end,
+  submit = function() return require("kflua.steps.submit").step end,
+  pytorch = function() return require("kflua.steps.training").pytorch end,
+  tensorflow = function() return require("kflua.steps.training").tensorflow end,
+  tune = function() return require("kflua.steps.tune").step end,
+  search = function() return require("kflua.steps.tune.search").new end,
+  float = function() return require("kflua.steps.tune.space").float end,
+  int = function() return require("kflua.steps.tune.space").int end,
+  choice = function() return require("kflua.steps.tune.space").choice end,
+  http = function() return require "kflua.api.http" end,
+  policy = function() return require "kflua.api.policy" end,
+  cleanup = function() return require "kflua.cleanup" end,
+  resource = function() return require "kflua.resource" end,
+  runs = function() return require "kflua.api.runs" end,
+  jobs = function() return require "kflua.compat.jobs" end,
+  controller = function() return require "kflua.controller" end,
+  training = function() return require "kflua.compat.training" end,
+  katib = function() return require "kflua.compat.katib" end,
 }
 
 ---@param call string
@@ -153,7 +154,7 @@ function kf.error(kind, message) return core.error(kind, message) end
 --- Prints a value as `-o` asks; or, with no `-o`, what `describe` makes of it: text, or the rows of a table.
 ---@param value any
 ---@param describe? fun(value: any): string|any[][]
-function kf.show(value, describe) require("kflua.api.ui.show")(value, describe, session().settings.output) end
+function kf.show(value, describe) session():show(value, describe) end
 
 --- Text for people.
 kf.format = {
@@ -209,9 +210,7 @@ end
 return setmetatable(kf, {
   __index = function(_, name)
     if not PARTS[name] then return nil end
-    local module, field = PARTS[name]:match("^(%S+) ?(.*)$")
-    local part = require("kflua." .. module)
-    if field ~= "" then part = part[field] end
+    local part = PARTS[name]()
     kf[name] = OF_HOOKS[name] and part or strict("kf." .. name, part)
     return kf[name]
   end,

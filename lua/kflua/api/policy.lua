@@ -4,7 +4,7 @@ local Session = require "kflua.session"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
-local load = require "kflua.session.policy.load"
+local load = require "kflua.session.policy_loader"
 local policy = require "kflua.session.policy"
 local tables = require "kflua.base.tables"
 
@@ -63,7 +63,7 @@ end
 ---@param path string
 ---@return table
 local function check_pipeline(session, path)
-  local chunk, folder = require("kflua.cli.pipeline").load(path)
+  local chunk, folder = files.load_script(path)
   local settings = tables.merge(session.settings, { dry_run = true, offline = true, backend = "cluster" })
   local run = require("kflua.engine.run").new {
     script = path:match("[^/]*$"),

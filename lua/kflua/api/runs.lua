@@ -61,17 +61,7 @@ end
 ---@param options? { own?: boolean, file?: string }
 function runs.name(id, options)
   options = check.options("kf.runs.name", options, { own = check.boolean, file = check.text })
-  local run = require("kflua.engine.run").current("kf.runs.name")
-  local settings, problem = run:session().settings, require("kflua.kube.names").label_problem(id)
-  if run.id then core.misuse("kf.runs.name must come before the run's first step") end
-  if problem and id ~= nil and not options.own then core.misuse("kf.runs.name: " .. problem) end
-  if options.file then run.options.source = options.file end
-  if problem then return end
-  if options.own then
-    run.options.default_id = id
-  elseif not settings.resume then
-    settings.run_id = settings.run_id or id
-  end
+  require("kflua.engine.run.choose").name(require("kflua.engine.run").current("kf.runs.name"), id, options)
 end
 
 ---@class kflua.StepSummary: kflua.Result

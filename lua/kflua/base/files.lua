@@ -69,6 +69,16 @@ function files.compile(source, name, env)
   error(core.error("Invalid", line and ("%s:%s: %s"):format(name, line, cause) or ("%s: %s"):format(name, problem)))
 end
 
+--- Compiles a script, and lets it require the modules that lie beside it.
+---@param path string
+---@return function chunk
+---@return string folder
+function files.load_script(path)
+  local folder = path == "-" and "." or files.folder_of(path)
+  package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
+  return files.compile(files.read(path), path == "-" and "stdin" or path), folder
+end
+
 --- What a parser's own message does not make plain.
 local CULPRITS = {
   { "^ *\t", "is indented with a tab" },

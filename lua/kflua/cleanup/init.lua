@@ -119,7 +119,7 @@ function cleanup.run(rules, options)
     rows[i + 1], action.object =
       { action.kind, action.namespace or "", action.name, action.user or "-", action.rule, action.reason or "" }, nil
   end
-  require("kflua").show(actions, function() return actions[1] and rows or "there is nothing to delete\n" end)
+  session:show(actions, function() return actions[1] and rows or "there is nothing to delete\n" end)
   if actions[1] and not acts then
     session.log:write(
       "info",

@@ -1,4 +1,5 @@
 --- The kflua command.
+local files = require "kflua.base.files"
 local Display = require "kflua.api.ui"
 local Log = require "kflua.base.log"
 local Run = require "kflua.engine.run"
@@ -80,7 +81,7 @@ end
 ---@return any err
 local function run_pipeline(call, path)
   local pipeline = require "kflua.cli.pipeline"
-  local chunk, folder = pipeline.load(path)
+  local chunk, folder = files.load_script(path)
   _G.arg = { [0] = path, table.unpack(call.words) }
   local ok, result = execute(call, {
     script = path:match("[^/]*$"),

@@ -1,7 +1,6 @@
 --- `kflua pipeline.lua`: the script, its parameters and its help.
 local check = require "kflua.base.check"
 local core = require "kflua.core"
-local files = require "kflua.base.files"
 local flags = require "kflua.cli.flags"
 local format = require "kflua.base.format"
 local tables = require "kflua.base.tables"
@@ -75,16 +74,6 @@ function pipeline.sort(path, words, declared, layer)
     end
   end
   return given
-end
-
---- Compiles the script, and lets it require the modules that lie beside it.
----@param path string
----@return function chunk
----@return string folder
-function pipeline.load(path)
-  local folder = path == "-" and "." or files.folder_of(path)
-  package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
-  return files.compile(files.read(path), path == "-" and "stdin" or path), folder
 end
 
 return pipeline

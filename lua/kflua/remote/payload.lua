@@ -43,7 +43,7 @@ local function pack_settings(session, add)
   end
   for i, path in ipairs(settings.policy) do
     own.policy[i] = "policy-" .. i
-    for _, script in ipairs(require("kflua.session.policy.load").path(path)) do
+    for _, script in ipairs(require("kflua.session.policy_loader").path(path)) do
       add(("%s/kflua/%s/%s.lua"):format(luggage.CONFIG, own.policy[i], script.name), files.read(script.path))
     end
   end

@@ -1,4 +1,5 @@
 --- kf.resource: the declarative life of one object, of any kind. Its id is "namespace/name".
+local wait_for_job = require "kflua.resource.wait_for_job"
 local KEYS = require "kflua.base.labels"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
@@ -143,8 +144,9 @@ function resource.create(manifest, given)
   if not ok then error(object, 0) end
   local seconds = options.timeout or CREATE_SECONDS
   if options.wait ~= false and not session.dry_run then
-    if session.scripts:kind_of(object) then
-      object = require("kflua.compat.jobs").wait(object, { timeout = seconds, client = client })
+    local kind = session.scripts:kind_of(object)
+    if kind then
+      object = wait_for_job(client, object, kind, seconds)
     elseif object.kind == "CustomResourceDefinition" then -- its kind does not exist before that
       object = client:wait(object, object.metadata.name, { condition = "Established", timeout = seconds }) --[[@as table]]
     end

@@ -44,7 +44,8 @@ end
 
 ---@return kflua.Policy[]
 function Session:policies()
-  self.own_policies = self.own_policies or require("kflua.session.policy.load").configured(self.settings, self.scripts)
+  self.own_policies = self.own_policies
+    or require("kflua.session.policy_loader").configured(self.settings, self.scripts)
   return self.own_policies
 end
 
@@ -93,6 +94,11 @@ function Session:client(options)
   self.own_client = self.own_client or new(self:backend())
   return self.own_client
 end
+
+--- Prints a value as the setting `output` asks.
+---@param value any
+---@param describe? fun(value: any): string|any[][]
+function Session:show(value, describe) require("kflua.base.show")(value, describe, self.settings.output) end
 
 function Session:close()
   for _, backend in ipairs(self.opened) do

@@ -247,28 +247,4 @@ function tasks.sleep(duration)
   core.sleep(seconds)
 end
 
----@class kflua.Outcome
----@field ok boolean
----@field state "Succeeded"|"Failed"|"Cancelled"
----@field error? any
-
---- Calls `fn` when the current task has ended, whether it succeeded, failed or was cancelled.
----@param fn fun(outcome: kflua.Outcome)
-function tasks.defer(fn)
-  check.argument("kf.defer", fn, check.callable)
-  local run, path = context.get().path == "" and context.get().run, context.next_path()
-  core.defer(tasks.GRACE, function(ok, err)
-    if ok and run then
-      err = run:unobserved_failure()
-      ok = not err
-    end
-    context.observe(tables.dig(context.get().branch, "latest"))
-    for _, step in ipairs(run and run.order or {}) do
-      if step.status.state ~= "Cancelled" then context.observe(step.stamp) end
-    end
-    context.update { path = path, turns = 0 }
-    fn { ok = ok, error = err, state = ok and "Succeeded" or core.is_error(err, "Cancelled") and "Cancelled" or "Failed" }
-  end)
-end
-
 return tasks

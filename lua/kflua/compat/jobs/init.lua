@@ -1,4 +1,5 @@
 --- kf.jobs: jobs that are submitted on their own, and need no run or driver.
+local wait_for_job = require "kflua.resource.wait_for_job"
 local KEYS = require "kflua.base.labels"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
@@ -127,20 +128,11 @@ end
 ---@param options? { timeout?: kflua.Duration, client?: kflua.Client }
 ---@return table job
 function jobs.wait(job, options)
-  local session, name = Session.current(), job.metadata.name
+  local session = Session.current()
   local kind = session.scripts:kind_of(job) or core.misuse("kf.jobs.wait: no kind script reads " .. job.kind)
   ---@cast kind kflua.KindScript
-  local status
-  local function has_ended(live)
-    status = kind.state(live)
-    return status.state == "Succeeded" or status.state == "Failed"
-  end
   options = check.options("kf.jobs.wait", options, { timeout = check.duration, client = check.table })
-  local client = options.client or session:client()
-  local ended = client:wait(job, name, { test = has_ended, uid = job.metadata.uid, timeout = options.timeout }) --[[@as table]]
-  if status.state == "Succeeded" then return ended end
-  local message = ("%s %s has failed%s"):format(job.kind, name, status.message and ": " .. status.message or "")
-  error(core.error("Failed", message, { object = ended, reason = status.reason }))
+  return wait_for_job(options.client or session:client(), job, kind, options.timeout)
 end
 
 --- The newest first, with Arena's keys.

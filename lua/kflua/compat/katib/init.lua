@@ -63,16 +63,21 @@ end
 ---@param objective string
 ---@param waits? boolean
 local function hand_over(manifests, objective, waits)
-  local kf = require "kflua"
-  if kf.setting("resume") or kf.setting("run-id") then
+  local session, jobs = Session.current(), require "kflua.compat.jobs"
+  if session.settings.resume or session.settings.run_id then
     error(core.error("Usage", "--resume and --run-id are for a run, and only with --via jobs is this one"))
   end
-  local object = kf.jobs.submit(manifests)
+  local object = jobs.submit(manifests)
   if not waits then
-    return kf.show(object, function() return ("Experiment %s submitted\n"):format(object.metadata.name) end)
+    return session:show(object, function() return ("Experiment %s submitted\n"):format(object.metadata.name) end)
   end
-  kf.log.info("the cluster serves Experiments, so this waits for its controller; --via jobs needs none")
-  local optimal = tables.dig(kf.jobs.wait(object), "status", "currentOptimalTrial") or {}
+  session.log:write(
+    "info",
+    "the cluster serves Experiments, so this waits for its controller; --via jobs needs none",
+    nil,
+    true
+  )
+  local optimal = tables.dig(jobs.wait(object), "status", "currentOptimalTrial") or {}
   local best = { name = optimal.bestTrialName, params = {} }
   for _, assignment in ipairs(optimal.parameterAssignments or {}) do
     best.params[assignment.name] = assignment.value
@@ -81,14 +86,14 @@ local function hand_over(manifests, objective, waits)
     or { value = object.spec.objective.type:sub(1, 3) }
   best.value =
     tonumber(tables.dig(tables.named(tables.dig(optimal, "observation", "metrics"), objective), strategy.value))
-  kf.show({ state = "Succeeded", best = best }, function() return describe(best.name and best, objective) end)
+  session:show({ state = "Succeeded", best = best }, function() return describe(best.name and best, objective) end)
 end
 
 --- The work of `kflua submit -f`: creates the Experiment where that kind is served, and else runs it to its end.
 ---@param manifests table[] An Experiment, and perhaps the ConfigMap of its template.
 ---@param options { wait?: boolean, alone?: boolean, file?: string } `alone = false` insists on a controller.
 function katib.submit(manifests, options)
-  local kf, run = require "kflua", require("kflua.engine.run").current("kf.katib.submit")
+  local run = require("kflua.engine.run").current("kf.katib.submit")
   local session = run:session()
   local found = tables.map(manifests, function(object) return object.kind == "Experiment" and object or nil end)
   if #found ~= 1 then error(core.error("Invalid", "one Experiment can be submitted at a time")) end
@@ -112,12 +117,14 @@ function katib.submit(manifests, options)
     error(core.error("Usage", "--via operator needs a cluster that serves Experiments"))
   end
   if not (options.wait or session.dry_run) then
-    kf.log.info("kflua runs this Experiment itself, so it waits for its end")
+    session.log:write("info", "kflua runs this Experiment itself, so it waits for its end", nil, true)
   end
   experiment.metadata.namespace = run:backend().namespace
-  kf.runs.name(experiment.metadata.name, { own = true, file = options.file })
+  require("kflua.engine.run.choose").name(run, experiment.metadata.name, { own = true, file = options.file })
   local step = require("kflua.compat.katib.standalone")(run, experiment, source)
-  if not session.dry_run then kf.show(step:wait(), function(result) return describe(result.best, objective) end) end
+  if not session.dry_run then
+    session:show(step:wait(), function(result) return describe(result.best, objective) end)
+  end
 end
 
 --- The plan for an Experiment. It is pure, but that `read_template` may ask for a ConfigMap.
@@ -127,7 +134,7 @@ end
 ---@return kflua.Plan
 function katib.reconcile_experiment(experiment, owned, now)
   local function read_template(given)
-    return require("kflua.compat.katib.template").source(given, require("kflua").client)
+    return require("kflua.compat.katib.template").source(given, function() return Session.current():client() end)
   end
   return require("kflua.compat.katib.experiment")(experiment, owned, now, read_template)
 end

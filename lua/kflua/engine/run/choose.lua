@@ -1,4 +1,5 @@
 --- Which run a start of a script is: a new one, or one that exists.
+local names = require "kflua.kube.names"
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local header = require "kflua.record.header"
@@ -107,6 +108,23 @@ function choose.take(run)
     run.log:write("warn", news .. "; taking it over")
   end
   return id or naming.new_run(run.options.script), found
+end
+
+--- The work of kf.runs.name.
+---@param run kflua.Run
+---@param id? string
+---@param options { own?: boolean, file?: string }
+function choose.name(run, id, options)
+  local settings, problem = run:session().settings, names.label_problem(id)
+  if run.id then core.misuse("kf.runs.name must come before the run's first step") end
+  if problem and id ~= nil and not options.own then core.misuse("kf.runs.name: " .. problem) end
+  if options.file then run.options.source = options.file end
+  if problem then return end
+  if options.own then
+    run.options.default_id = id
+  elseif not settings.resume then
+    settings.run_id = settings.run_id or id
+  end
 end
 
 return choose
