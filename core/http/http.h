@@ -29,7 +29,12 @@ typedef struct kf_session {
     bool curl_started;
 } kf_session;
 
-/* session:start(method, url, headers, body, seconds, is_stream) -> transfer */
+/* Pushes a new session with the settings of the one at index. */
+kf_session *kf_session_copy(lua_State *L, int index);
+
+void kf_session_close(kf_session *session);
+
+/* session:start(method, url, headers, body, seconds, is_stream, is_upgrade) -> transfer */
 int kf_transfer_start(lua_State *L);
 
 void kf_transfer_ended(CURL *easy, CURLcode code);

@@ -66,9 +66,8 @@ static int set_timeout(CURLM *multi, long milliseconds, void *data) {
     return uv_timer_start(session->timer, on_timeout, (uint64_t)milliseconds, 0);
 }
 
-static int session_close(lua_State *L) {
-    kf_session *session = luaL_checkudata(L, 1, KF_SESSION_TYPE);
-    if (!session->curl_started) return 0;
+void kf_session_close(kf_session *session) {
+    if (!session->curl_started) return;
     kf_transfers_abort(session);
     while (session->spare_count > 0) curl_easy_cleanup(session->spares[--session->spare_count]);
     curl_multi_cleanup(session->multi);
@@ -79,6 +78,10 @@ static int session_close(lua_State *L) {
     kf_close_and_free(session->timer);
     curl_global_cleanup();
     *session = (kf_session){0};
+}
+
+static int session_close(lua_State *L) {
+    kf_session_close(luaL_checkudata(L, 1, KF_SESSION_TYPE));
     return 0;
 }
 
@@ -173,6 +176,14 @@ static int session_new(lua_State *L) {
     curl_multi_setopt(session->multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS);
     configure(L, session);
     return 1;
+}
+
+kf_session *kf_session_copy(lua_State *L, int index) {
+    lua_getiuservalue(L, index, 1);
+    lua_pushcfunction(L, session_new);
+    lua_insert(L, -2);
+    lua_call(L, 1, 1);
+    return lua_touserdata(L, -1);
 }
 
 void kf_open_session(lua_State *L) {

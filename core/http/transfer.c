@@ -4,6 +4,7 @@
 #include "data/class.h"
 #include "data/error.h"
 #include "data/json.h"
+#include "http/upgrade.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -49,11 +50,12 @@ static int on_send(void *self, char *remote_ip, char *local_ip, int remote_port,
     return ++t->sends > 1 && !t->repeatable ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
-static void end(kf_transfer *t, CURLcode code) {
+void kf_transfer_end(kf_transfer *t, CURLcode code) {
+    kf_upgrade_free(t);
     if (t->session) {
         curl_multi_remove_handle(t->session->multi, t->easy);
         kf_link_remove(&t->link);
-        if (code == CURLE_OK && t->session->spare_count < KF_SPARE_HANDLES) {
+        if (code == CURLE_OK && t->mode != KF_UPGRADE && t->session->spare_count < KF_SPARE_HANDLES) {
             curl_easy_setopt(t->easy, CURLOPT_ERRORBUFFER, NULL);
             t->session->spares[t->session->spare_count++] = t->easy;
             t->easy = NULL;
@@ -66,20 +68,28 @@ static void end(kf_transfer *t, CURLcode code) {
 }
 
 void kf_transfer_ended(CURL *easy, CURLcode code) {
-    void *t;
-    curl_easy_getinfo(easy, CURLINFO_PRIVATE, &t);
-    end(t, code);
+    void *self;
+    curl_easy_getinfo(easy, CURLINFO_PRIVATE, &self);
+    kf_transfer *t = self;
+    if (t->mode == KF_UPGRADE && code == CURLE_OK) {
+        kf_upgrade_connected(t);
+    } else {
+        if (t->mode == KF_UPGRADE) t->sends = 0;
+        kf_transfer_end(t, code);
+    }
 }
 
 void kf_transfers_abort(kf_session *session) {
     while (!kf_link_empty(&session->transfers))
-        end(KF_CONTAINER(session->transfers.next, kf_transfer, link), CURLE_ABORTED_BY_CALLBACK);
+        kf_transfer_end(KF_CONTAINER(session->transfers.next, kf_transfer, link), CURLE_ABORTED_BY_CALLBACK);
 }
 
 static kf_transfer *check_transfer(lua_State *L) { return luaL_checkudata(L, 1, KF_TRANSFER_TYPE); }
 
 void kf_transfer_close(kf_transfer *t) {
-    end(t, CURLE_ABORTED_BY_CALLBACK);
+    kf_transfer_end(t, CURLE_ABORTED_BY_CALLBACK);
+    if (t->own_session) kf_session_close(t->own_session);
+    t->own_session = NULL;
     curl_slist_free_all(t->request_headers);
     curl_slist_free_all(t->connect_to);
     t->request_headers = t->connect_to = NULL;
@@ -114,7 +124,11 @@ kf_transfer *kf_transfer_new(lua_State *L, int session_index, kf_transfer_mode m
     kf_transfer *t = kf_new_object(L, sizeof *t, 2, KF_TRANSFER_TYPE);
     kf_signal_init(&t->changed);
     t->mode = mode;
-    lua_pushvalue(L, session_index);
+    if (mode == KF_UPGRADE) {
+        session = t->own_session = kf_session_copy(L, session_index);
+    } else {
+        lua_pushvalue(L, session_index);
+    }
     lua_setiuservalue(L, -2, SESSION);
     if (session->spare_count > 0) {
         t->easy = session->spares[--session->spare_count];
@@ -177,17 +191,20 @@ void kf_transfer_send(lua_State *L, int self, const char *method, const char *ur
     curl_easy_setopt(t->easy, CURLOPT_CONNECT_TO, t->connect_to);
     curl_easy_setopt(t->easy, CURLOPT_TIMEOUT_MS, (long)fmin(ceil(seconds * 1e3), 2e9));
     set_callbacks(t);
+    if (t->mode == KF_UPGRADE && !kf_upgrade_prepare(t, method, url, seconds))
+        luaL_error(L, "not enough memory");
     if (curl_multi_add_handle(session->multi, t->easy) != CURLM_OK) luaL_error(L, "not enough memory");
     t->session = session;
     kf_link_append(&session->transfers, &t->link);
 }
 
 int kf_transfer_start(lua_State *L) {
-    enum { METHOD = 2, URL, HEADERS, TEXT, SECONDS, IS_STREAM };
+    enum { METHOD = 2, URL, HEADERS, TEXT, SECONDS, IS_STREAM, IS_UPGRADE };
     const char *method = luaL_checkstring(L, METHOD), *url = luaL_checkstring(L, URL);
     luaL_checktype(L, HEADERS, LUA_TTABLE);
-    lua_settop(L, IS_STREAM);
-    kf_transfer *t = kf_transfer_new(L, 1, lua_toboolean(L, IS_STREAM) ? KF_STREAM : KF_WHOLE_REPLY);
+    lua_settop(L, IS_UPGRADE);
+    kf_transfer_mode mode = lua_toboolean(L, IS_STREAM) ? KF_STREAM : KF_WHOLE_REPLY;
+    kf_transfer *t = kf_transfer_new(L, 1, lua_toboolean(L, IS_UPGRADE) ? KF_UPGRADE : mode);
     for (lua_Integer i = 1; lua_rawgeti(L, HEADERS, i) != LUA_TNIL; i++) kf_transfer_add_header(L, t);
     lua_pop(L, 1);
     kf_transfer_send(L, -1, method, url, lua_isnil(L, TEXT) ? 0 : TEXT, luaL_optnumber(L, SECONDS, 0));
@@ -232,7 +249,7 @@ void kf_transfer_await(lua_State *L, kf_transfer *t, lua_KContext ctx, lua_KFunc
     if (t->paused) {
         t->paused = false;
         CURLcode code = curl_easy_pause(t->easy, CURLPAUSE_CONT); /* it may deliver at once */
-        if (code != CURLE_OK) end(t, code);
+        if (code != CURLE_OK) kf_transfer_end(t, code);
     } else {
         kf_await(L, &t->changed, KF_FOREVER, ctx, k);
     }

@@ -13,11 +13,17 @@
 
 #define KF_TRANSFER_TYPE "kflua.http.transfer"
 
-typedef enum kf_transfer_mode { KF_WHOLE_REPLY, KF_STREAM } kf_transfer_mode;
+/* An upgrade answers as a stream does. With the status 101 it goes on as upgrade.h says, and outlasts both
+ * its time limit and its session. */
+typedef enum kf_transfer_mode { KF_WHOLE_REPLY, KF_STREAM, KF_UPGRADE } kf_transfer_mode;
+
+typedef struct kf_upgrade kf_upgrade;
 
 typedef struct kf_transfer {
     CURL *easy;
-    kf_session *session; /* NULL unless it is under way */
+    kf_session *session;     /* NULL unless it is under way */
+    kf_session *own_session; /* of an upgrade */
+    kf_upgrade *upgrade;
     kf_link link;
     kf_signal changed;
     struct curl_slist *request_headers, *connect_to;

@@ -28,7 +28,7 @@
 ---@field connect_to? string
 
 ---@class kflua.core.HttpSession
----@field start fun(self, method: string, url: string, headers: string[], body?: string, seconds?: number, is_stream?: boolean): kflua.core.Transfer
+---@field start fun(self, method: string, url: string, headers: string[], body?: string, seconds?: number, is_stream?: boolean, is_upgrade?: boolean): kflua.core.Transfer
 ---@field close fun(self)
 
 ---@alias kflua.Detail "whole"|"lean"|"brief"
