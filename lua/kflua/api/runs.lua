@@ -238,7 +238,7 @@ function runs.cancel(id)
       )
       found = select(2, find(id))
       local summary = header.summary(found, core.time.now())
-    until not summary.driver or core.time.now() - summary.seen_at > header.LEASE_SECONDS or core.now() > deadline
+    until not summary.driver or core.time.now() - summary.seen_at > Lease.SECONDS or core.now() > deadline
   end
   if not found.data.finished then cancel_alone(backend, found, id) end
   return true

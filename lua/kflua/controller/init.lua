@@ -110,7 +110,7 @@ function controller.run(given)
     if leader then
       leader:acquire(session.log)
       host.guard = function() leader:guard() end
-      core.spawn("vital", leader.keep, leader)
+      core.spawn("vital", leader.keep_renewing, leader)
     end
     local kinds = table.concat(tables.map(scripts, function(script) return script.kind end), ", ")
     session.log:write("info", ("reconciling %s in %s"):format(kinds, options.namespace or "all namespaces"))

@@ -1,107 +1,101 @@
---- Leader election by a Lease, so that one of several controllers acts.
+--- Leader election by a Lease object, so that one of several controllers acts.
 local KEYS = require "kflua.base.labels"
+local Lease = require "kflua.kube.lease"
 local core = require "kflua.core"
-local header = require "kflua.record.header"
+local errors = require "kflua.base.errors"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
-local tasks = require "kflua.task"
 
-local NAME, HOLDER = "kflua-controller", KEYS.holder
-local LEASE_SECONDS, TRUSTED_SECONDS, RENEW_SECONDS, RETRY_SECONDS = 15, 10, 4, 1
+local NAME, RETRY_SECONDS = "kflua-controller", 1
 
----@class kflua.Leader
----@field private backend kflua.Backend
----@field private holder kflua.Holder
----@field private lease? table
----@field private renewed number
-local Leader = {}
+---@class kflua.Leader: kflua.Lease
+---@field private identity string
+---@field private object? table
+local Leader = setmetatable({}, Lease)
 Leader.__index = Leader
 
 ---@param backend kflua.Backend
 ---@return kflua.Leader
-function Leader.new(backend) return setmetatable({ backend = backend, holder = header.this_process() }, Leader) end
-
----@private
----@param verb string
----@param body? table
----@return table? lease Nil if it is not there, or somebody else was quicker.
-function Leader:send(verb, body)
-  local request = { verb = verb, resource = resources.known.leases, namespace = self.backend.namespace, body = body }
-  request.name, request.skip_policies, request.urgent = verb ~= "create" and NAME or nil, true, true
-  local ok, reply = tasks.try(self.backend.request, self.backend, request)
-  return ok and reply
-    or not (core.is_error(reply) and (reply.status == 404 or reply.status == 409)) and error(reply, 0)
-    or nil
+function Leader.new(backend)
+  local fields = Lease.fields(backend)
+  fields.identity = ("%s_%s"):format(fields.holder.host, fields.holder.id)
+  return setmetatable(fields, Leader)
 end
 
 ---@private
----@return string
-function Leader:identity() return ("%s_%s"):format(self.holder.host, self.holder.id) end
-
----@private
----@param lease? table
----@return boolean
-function Leader:claim(lease)
-  local started, now = core.system.uptime(), core.time.format(nil, 6)
-  local is_ours = tables.dig(lease, "spec", "holderIdentity") == self:identity()
-  local body = core.patch.merge(lease or { apiVersion = "coordination.k8s.io/v1", kind = "Lease" }, {
-    metadata = { name = NAME, annotations = { [HOLDER] = core.json.encode(self.holder) } },
-    spec = {
-      holderIdentity = self:identity(),
-      leaseDurationSeconds = LEASE_SECONDS,
-      renewTime = now,
-      acquireTime = not is_ours and now or nil,
-    },
-  })
-  body.spec.leaseTransitions = (body.spec.leaseTransitions or -1) + (is_ours and 0 or 1)
-  self.lease = self:send(lease and "update" or "create", body)
-  if self.lease then self.renewed = started end
-  return self.lease ~= nil
+---@param fields table Of the request.
+---@return table
+function Leader:send(fields)
+  local request =
+    { resource = resources.known.leases, namespace = self.backend.namespace, skip_policies = true, urgent = true }
+  return self.backend:request(tables.merge(request, fields))
 end
 
---- Waits until the lease is free, or its holder is dead, or has not renewed it for a lease's time on our own clock.
+---@protected
+function Leader:refresh() self.object = errors.ignore_not_found(self.send, self, { verb = "get", name = NAME }) end
+
+---@protected
+---@param spec table
+function Leader:put(spec)
+  local metadata = { name = NAME, annotations = { [KEYS.holder] = core.json.encode(self.holder) } }
+  local change = { apiVersion = "coordination.k8s.io/v1", kind = "Lease", metadata = metadata, spec = spec }
+  if self.object then
+    self.object = self:send { verb = "update", name = NAME, body = core.patch.merge(self.object, change) }
+  else
+    self.object = self:send { verb = "create", body = change }
+  end
+end
+
+---@protected
+---@return kflua.LeaseRecord?
+function Leader:record()
+  local identity = tables.dig(self.object, "spec", "holderIdentity") or ""
+  if identity == "" then return nil end
+  return {
+    is_ours = identity == self.identity,
+    holder = Lease.decode_holder(tables.dig(self.object.metadata, "annotations", KEYS.holder)),
+    renewal = self.object.metadata.resourceVersion,
+  }
+end
+
+---@protected
+---@return table
+function Leader:renewal()
+  return { holderIdentity = self.identity, leaseDurationSeconds = Lease.SECONDS, renewTime = core.time.format(nil, 6) }
+end
+
+---@protected
+---@return kflua.Error
+function Leader.taken_over() return core.error("LeaseLost", "another controller has taken over") end
+
+---@private
+---@return table
+function Leader:claim()
+  local spec = self:renewal()
+  if self:is_ours() then return spec end
+  spec.acquireTime = spec.renewTime
+  spec.leaseTransitions = (tables.dig(self.object, "spec", "leaseTransitions") or -1) + 1
+  return spec
+end
+
+--- Waits for as long as another controller leads.
 ---@param log kflua.Log
 function Leader:acquire(log)
-  local version, since, told = nil, 0, false
+  local has_told = false
+  self:refresh()
   while true do
-    local lease = self:send("get")
-    local identity = tables.dig(lease, "spec", "holderIdentity") or ""
-    if lease and lease.metadata.resourceVersion ~= version then
-      version, since = lease.metadata.resourceVersion, core.now()
+    if self:is_held() and not has_told then
+      log:write("info", ("%s leads; waiting to take over"):format(self.object.spec.holderIdentity))
+      has_told = true
     end
-    local holder = header.holder { data = { holder = tables.dig(lease, "metadata", "annotations", HOLDER) } }
-    local is_free = identity == "" or holder and header.is_alive(holder) == false or core.now() - since > LEASE_SECONDS
-    if is_free and self:claim(lease) then return end
-    if not told and not is_free then log:write("info", ("%s leads; waiting to take over"):format(identity)) end
-    told = told or not is_free
-    core.sleep(RETRY_SECONDS)
-  end
-end
-
---- Renews the lease, and raises once another holds it.
-function Leader:keep()
-  while true do
-    core.sleep(RENEW_SECONDS)
-    if not self:claim(self.lease) then
-      local lease = self:send("get")
-      if tables.dig(lease, "spec", "holderIdentity") ~= self:identity() or not self:claim(lease) then
-        error(core.error("LeaseLost", "another controller has taken over"))
-      end
+    if self:await_expiry(RETRY_SECONDS) then
+      if self:write(self:claim()) then return end
+      core.sleep(RETRY_SECONDS)
+      self:refresh()
     end
   end
 end
 
---- Returns once it is safe to write.
-function Leader:guard()
-  while core.system.uptime() - self.renewed > TRUSTED_SECONDS do
-    core.sleep(RETRY_SECONDS)
-  end
-end
-
-function Leader:release()
-  if self.lease then
-    self:send("update", core.patch.merge(self.lease, { spec = { holderIdentity = "", leaseDurationSeconds = 1 } }))
-  end
-end
+function Leader:release() self:give_up { holderIdentity = "", leaseDurationSeconds = 1 } end
 
 return Leader

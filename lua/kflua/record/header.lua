@@ -1,5 +1,6 @@
 --- A run's header: the ConfigMap that owns its objects, and says how it stands and who drives it.
 local KEYS = require "kflua.base.labels"
+local Lease = require "kflua.kube.lease"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
 local origin = require "kflua.record.origin"
@@ -8,28 +9,9 @@ local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
-local header = { FORMAT = "2", LEASE_SECONDS = 15 }
+local header = { FORMAT = "2" }
 
 local READABLE = tables.set "1 2"
-
----@class kflua.Holder
----@field id string
----@field host string
----@field pid integer
----@field space? string With `started`, it lets another process on the same machine see whether this one lives.
----@field started? integer
-
----@return kflua.Holder
-function header.this_process()
-  local system, pid = core.system, core.system.pid()
-  return {
-    id = core.random_hex(8),
-    host = system.hostname(),
-    pid = pid,
-    space = system.pid_space(),
-    started = system.started(pid),
-  }
-end
 
 ---@param id string
 ---@param script string
@@ -95,17 +77,7 @@ end
 
 ---@param object table
 ---@return kflua.Holder?
-function header.holder(object)
-  local ok, holder = pcall(core.json.decode, tables.dig(object, "data", "holder") or "")
-  return ok and type(holder) == "table" and holder or nil
-end
-
----@param holder kflua.Holder
----@return boolean? alive Nil if that cannot be told from here.
-function header.is_alive(holder)
-  if not holder.space or holder.space ~= core.system.pid_space() then return nil end
-  return core.system.started(holder.pid) == holder.started
-end
+function header.holder(object) return Lease.decode_holder(tables.dig(object, "data", "holder")) end
 
 --- Whether a Job is there to give the run a driver, now or when its pod has been replaced.
 ---@param backend kflua.Backend
@@ -142,8 +114,8 @@ function header.summary(object, now)
   local created = core.time.parse(data.created or object.metadata.creationTimestamp)
   local seen = data.renewed and core.time.parse(data.renewed) or created
   local from = origin.of(object) or {}
-  local alive = holder and header.is_alive(holder)
-  if holder and alive == nil then alive = now - seen < 4 * header.LEASE_SECONDS end
+  local alive = holder and Lease.is_alive(holder)
+  if holder and alive == nil then alive = now - seen < 4 * Lease.SECONDS end
   return {
     id = object.metadata.labels[KEYS.run],
     namespace = object.metadata.namespace,

@@ -32,7 +32,7 @@ local DETACH_SECONDS = 5 -- to write what is pending and hand back the lease
 ---@field order kflua.Step[]
 ---@field handlers kflua.Handlers
 ---@field task kflua.core.Task
----@field lease kflua.Lease
+---@field lease kflua.RunLease
 ---@field record kflua.Record
 ---@field workspace kflua.RunWorkspace
 ---@field resumed boolean
