@@ -6,6 +6,7 @@ local luggage = require "kflua.remote.payload"
 local names = require "kflua.kube.names"
 local naming = require "kflua.record.naming"
 local origin = require "kflua.record.origin"
+local pod_spec = require "kflua.engine.step.pod_spec"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -44,7 +45,6 @@ local function job_spec(run, bundle, name, run_id)
     command[#command + 1] = literal(("--%s=%s"):format(param, value))
   end
   local function field(variable, path) return { name = variable, valueFrom = { fieldRef = { fieldPath = path } } } end
-  local volumes, mounts = bundle:volumes(name, WORKDIR)
   local container = {
     name = "main",
     image = settings.driver_image,
@@ -57,14 +57,13 @@ local function job_spec(run, bundle, name, run_id)
       { name = "KFLUA_PATH", value = WORKDIR .. "/" .. luggage.PATH },
       { name = origin.VARIABLE, value = literal(core.json.encode(run:origin(), { sorted = true })) },
     },
-    resources = { requests = { cpu = "50m", memory = "64Mi" } },
-    volumeMounts = tables.append({ { name = "work", mountPath = WORKDIR } }, mounts),
   }
-  local spec = {
-    restartPolicy = "Never",
-    serviceAccountName = settings.driver_account or DEFAULT_ACCOUNT,
-    containers = { container },
-    volumes = tables.append({ { name = "work", emptyDir = core.object() } }, volumes),
+  local work = { volume = { name = "work", emptyDir = core.object() }, path = WORKDIR }
+  local spec = pod_spec.build {
+    container = container,
+    requests = { cpu = "50m", memory = "64Mi" },
+    mounts = tables.append({ work }, bundle:mounts(name, WORKDIR)),
+    spec = { restartPolicy = "Never", serviceAccountName = settings.driver_account or DEFAULT_ACCOUNT },
   }
   local labels = run_id == name and { [KEYS.run] = run_id, [KEYS.step] = naming.DRIVER_STEP } or nil
   return {

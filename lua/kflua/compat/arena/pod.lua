@@ -1,8 +1,9 @@
---- The builders of a pod. Each adds what one group of Arena's flags says.
+--- From Arena's flags to the pod of one role.
 local core = require "kflua.core"
 local extras = require "kflua.steps.training.extras"
 local literal = require("kflua.engine.command").literal
 local names = require "kflua.kube.names"
+local pod_spec = require "kflua.engine.step.pod_spec"
 local tables = require "kflua.base.tables"
 
 --- One role of a job.
@@ -33,40 +34,34 @@ function pod.to_map(list)
   return map
 end
 
----@param spec table
----@param volume table
----@param path string
-function pod.mount(spec, volume, path)
-  local main = spec.containers[1]
-  spec.volumes = tables.append(spec.volumes or {}, { volume })
-  main.volumeMounts = tables.append(main.volumeMounts or {}, { { name = volume.name, mountPath = path } })
-end
-
 --- The name of the ConfigMap for the configuration files in one folder.
 ---@param values table
 ---@param folder string
 ---@return string
 function pod.config_name(values, folder) return ("%s-%s"):format(values.name, core.sha256(folder):sub(1, 15)) end
 
----@alias kflua.ArenaBuilder fun(spec: table, values: table, role: kflua.ArenaRole)
-
---- One word is shell code. Of several, each stays one word.
----@type kflua.ArenaBuilder
-local function command(spec, values)
-  local words = tables.map(
-    values.command,
-    function(word)
-      return (#values.command == 1 or word:find("^[%w_./=:,@%%+-]+$")) and word
-        or "'" .. word:gsub("'", [['\'']]) .. "'"
-    end
-  )
-  spec.containers[1].command = { values.shell, "-c", literal(table.concat(words, " ")) }
+---@param word string
+---@return string
+local function quoted(word)
+  if word:find("^[%w_./=:,@%%+-]+$") then return word end
+  return "'" .. word:gsub("'", [['\'']]) .. "'"
 end
 
----@type kflua.ArenaBuilder
-local function environment(spec, values, role)
+--- One word is shell code. Of several, each stays one word.
+---@param values table
+---@return string[]
+local function command_of(values)
+  local code = values.command[1]
+  if #values.command > 1 then code = table.concat(tables.map(values.command, quoted), " ") end
+  return { values.shell, "-c", literal(code) }
+end
+
+---@param values table
+---@param role kflua.ArenaRole
+---@return table[]
+local function env_of(values, role)
   local fixed = { workers = tostring(values.workers), gpus = tostring(values.gpus) }
-  fixed.NVIDIA_VISIBLE_DEVICES = role.gpus == 0 and "void" or nil
+  if role.gpus == 0 then fixed.NVIDIA_VISIBLE_DEVICES = "void" end
   for _, device in ipairs(values.device) do
     if device[1]:find("^aliyun%.com/gpu") then fixed.NVIDIA_VISIBLE_DEVICES = nil end
   end
@@ -74,89 +69,85 @@ local function environment(spec, values, role)
   for name, value in tables.sorted(tables.merge(role.env, pod.to_map(values.env), fixed)) do
     env[#env + 1] = { name = name, value = literal(value) }
   end
-  spec.containers[1].env = env
+  return env
 end
 
----@type kflua.ArenaBuilder
-local function resources(spec, values, role)
-  local main = spec.containers[1]
-  local devices =
-    tables.merge(pod.to_map(values.device), { ["nvidia.com/gpu"] = role.gpus > 0 and tostring(role.gpus) or nil })
-  main.resources = tables.unless_empty {
-    requests = tables.unless_empty(tables.merge(devices, role.requests)),
-    limits = tables.unless_empty(tables.merge(devices, role.requests, role.limits)),
-  }
-  if values.rdma then extras.add_rdma(main) end
-end
-
----@type kflua.ArenaBuilder
-local function volumes(spec, values)
+---@param values table
+---@return kflua.Mount[]
+local function mounts_of(values)
+  local mounts, folders = {}, {}
+  local function add(volume, path) table.insert(mounts, { volume = volume, path = path }) end
   for _, data in ipairs(values.data) do
-    local name = names.label_problem(data[1]) and names.slug(data[1], 63) or data[1]
-    pod.mount(spec, { name = name, persistentVolumeClaim = { claimName = data[1] } }, data[2])
+    local name = data[1]
+    if names.label_problem(name) then name = names.slug(name, 63) end
+    add({ name = name, persistentVolumeClaim = { claimName = data[1] } }, data[2])
   end
   for i, folder in ipairs(values.data_dir) do
-    pod.mount(spec, { name = "training-data-" .. i - 1, hostPath = { path = folder[1] } }, folder[2])
+    add({ name = "training-data-" .. i - 1, hostPath = { path = folder[1] } }, folder[2])
   end
   for _, file in ipairs(values.config_file) do
     local map = pod.config_name(values, file.folder)
-    local name = "config-" .. map:sub(-15)
-    if not tables.named(spec.volumes, name) then
-      pod.mount(spec, { name = name, configMap = { name = map } }, file.folder)
+    if not folders[file.folder] then
+      add({ name = "config-" .. map:sub(-15), configMap = { name = map } }, file.folder)
     end
+    folders[file.folder] = true
   end
-  if values.share_memory ~= "" then
-    pod.mount(spec, { name = "dshm", emptyDir = { medium = "Memory", sizeLimit = values.share_memory } }, "/dev/shm")
-  end
+  return mounts
 end
 
----@type kflua.ArenaBuilder
-local function placement(spec, values, role)
-  spec.nodeSelector = tables.unless_empty(pod.to_map(tables.unless_empty(role.selector) or values.selector))
-  spec.priorityClassName, spec.schedulerName, spec.affinity = values.priority, values.scheduler, role.affinity
-  spec.imagePullSecrets =
-    tables.unless_empty(tables.map(values.image_pull_secret, function(name) return { name = name } end))
+--- Where the pod runs, and what it shares with its node.
+---@param values table
+---@param role kflua.ArenaRole
+---@return table
+local function placement_of(values, role)
+  local spec = {
+    nodeSelector = tables.unless_empty(pod.to_map(tables.unless_empty(role.selector) or values.selector)),
+    priorityClassName = values.priority,
+    schedulerName = values.scheduler,
+    affinity = role.affinity,
+    hostIPC = values.hostIPC,
+    hostPID = values.hostPID,
+  }
   for _, toleration in ipairs(values.toleration) do
     spec.tolerations = tables.append(spec.tolerations or {}, { toleration })
-    if not toleration.key then break end
+    if not toleration.key then break end -- it tolerates everything
   end
-end
-
----@type kflua.ArenaBuilder
-local function host(spec, values)
-  spec.hostIPC, spec.hostPID = values.hostIPC, values.hostPID
   if values.hostNetwork and pod.to_map(values.annotation)["k8s.aliyun.com/eni"] ~= "true" then
     spec.hostNetwork, spec.dnsPolicy = true, "ClusterFirstWithHostNet"
   end
+  return spec
 end
-
----@type kflua.ArenaBuilder
-local function code(spec, values)
-  if not (values.sync_mode and values.sync_source) then return end
-  require("kflua.engine.step.sync")(
-    spec,
-    { mode = values.sync_mode, source = values.sync_source, image = values.sync_image }
-  )
-end
-
-local BUILDERS = { command, environment, resources, volumes, placement, host, code }
 
 ---@param container string Its name.
 ---@param values table
 ---@param role kflua.ArenaRole
 ---@return table spec
 function pod.build(container, values, role)
-  local main = {
-    name = container,
-    image = role.image,
-    imagePullPolicy = values.image_pull_policy,
-    workingDir = values.working_dir,
-    ports = role.ports,
+  local requests = tables.merge(pod.to_map(values.device), role.requests)
+  ---@type kflua.PodDescription
+  local description = {
+    container = {
+      name = container,
+      image = role.image,
+      imagePullPolicy = values.image_pull_policy,
+      command = command_of(values),
+      env = env_of(values, role),
+      workingDir = values.working_dir,
+      ports = role.ports,
+    },
+    requests = requests,
+    limits = tables.merge(requests, role.limits),
+    gpus = role.gpus,
+    mounts = mounts_of(values),
+    pull_secrets = values.image_pull_secret,
+    spec = placement_of(values, role),
   }
-  local spec = { containers = { main } }
-  for _, builder in ipairs(BUILDERS) do
-    builder(spec, values, role)
+  if values.share_memory ~= "" then description.shm = values.share_memory end
+  if values.sync_mode then
+    description.sync = { mode = values.sync_mode, source = values.sync_source, image = values.sync_image }
   end
+  local spec = pod_spec.build(description)
+  if values.rdma then extras.add_rdma(spec.containers[1]) end
   return spec
 end
 

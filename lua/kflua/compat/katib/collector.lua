@@ -3,6 +3,7 @@ local Scanner = require "kflua.engine.metrics.scanner"
 local command = require "kflua.engine.command"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
+local pod_spec = require "kflua.engine.step.pod_spec"
 local tables = require "kflua.base.tables"
 
 local collector = {}
@@ -132,18 +133,16 @@ function collector.relay(container, path)
 end
 
 --- Gives the file's folder a volume, as Katib does, so that any user can write there.
----@param pod_spec table It is changed.
+---@param spec table The pod's. It is changed.
 ---@param container table
 ---@param path string
-function collector.mount(pod_spec, container, path)
+function collector.mount(spec, container, path)
   local folder = files.folder_of(path)
   for _, mount in ipairs(container.volumeMounts or {}) do
     if mount.mountPath:gsub("/+$", "") == folder then return end
   end
   if not folder:find("^/.") then return end
-  pod_spec.volumes = tables.append(pod_spec.volumes or {}, { { name = "metrics-volume", emptyDir = core.object() } })
-  container.volumeMounts =
-    tables.append(container.volumeMounts or {}, { { name = "metrics-volume", mountPath = folder } })
+  pod_spec.mount(spec, container, { volume = { name = "metrics-volume", emptyDir = core.object() }, path = folder })
 end
 
 --- For a process that has no file system of its own: puts another folder wherever it is told the file's path or folder.

@@ -141,21 +141,20 @@ end
 --- Each file is mounted by itself, so that the folder around it stays writable.
 ---@param run_id string
 ---@param folder string
----@return table[] volumes
----@return table[] mounts
-function Bundle:volumes(run_id, folder)
-  local volumes, mounts = {}, {}
+---@return kflua.Mount[]
+function Bundle:mounts(run_id, folder)
+  local mounts = {}
   for p, pack in ipairs(self.packs) do
-    local name, items = "kflua-files-" .. p, {}
+    local items = {}
+    local volume = { name = "kflua-files-" .. p, configMap = { name = name_of(run_id, pack), items = items } }
     for i, file in ipairs(pack.files) do
       -- The container's user need not be the file's owner.
       local mode = file.mode | (file.mode & tonumber("100", 8) ~= 0 and tonumber("555", 8) or tonumber("444", 8))
       items[i] = { key = "f" .. i, path = "f" .. i, mode = mode }
-      mounts[#mounts + 1] = { name = name, mountPath = folder:gsub("/$", "") .. "/" .. file.path, subPath = "f" .. i }
+      mounts[#mounts + 1] = { volume = volume, path = folder:gsub("/$", "") .. "/" .. file.path, sub_path = "f" .. i }
     end
-    volumes[p] = { name = name, configMap = { name = name_of(run_id, pack), items = items } }
   end
-  return volumes, mounts
+  return mounts
 end
 
 ---@param run kflua.Run

@@ -4,6 +4,7 @@ local command = require "kflua.engine.command"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
 local options_of = require "kflua.engine.options"
+local pod_spec = require "kflua.engine.step.pod_spec"
 local tables = require "kflua.base.tables"
 
 local pod = {}
@@ -40,67 +41,38 @@ function pod.metadata(attempt, name, labels)
   )
 end
 
----@param options table
----@return table?
-local function resources_of(options)
-  local memory = type(options.memory) == "table" and options.memory[1] or options.memory
-  local gpus = (options.gpus or 0) > 0 and tostring(options.gpus) or nil
-  local limits = { memory = memory, ["nvidia.com/gpu"] = gpus }
-  return tables.unless_empty {
-    requests = tables.unless_empty(tables.merge(limits, { cpu = options.cpu })),
-    limits = tables.unless_empty(limits),
-  }
-end
-
----@param spec table
----@param volume table
----@param mount table
-local function mount_volume(spec, volume, mount)
-  local main = spec.containers[1]
-  mount.name = volume.name
-  if not tables.named(spec.volumes, volume.name) then spec.volumes = tables.append(spec.volumes or {}, { volume }) end
-  main.volumeMounts = tables.append(main.volumeMounts or {}, { mount })
-end
-
---- A claim that is listed twice in one pod never mounts.
----@param spec table
+--- Claims such as `a.b` and `a-b` would have one name, so the second gets another.
 ---@param claim string
----@param mount table
-local function mount_claim(spec, claim, mount)
+---@param claims table<string, string> Those of the pod so far, by their volume's name. It is changed.
+---@return table
+local function claim_volume(claim, claims)
   local name = "claim-" .. naming.label(claim):gsub("%.", "-"):sub(-56):gsub("^%-+", "")
-  mount_volume(spec, { name = name, persistentVolumeClaim = { claimName = claim } }, mount)
+  if claims[name] and claims[name] ~= claim then name = "claim-" .. tables.digest(claim) end
+  claims[name] = claim
+  return { name = name, persistentVolumeClaim = { claimName = claim } }
 end
 
----@param spec table
----@param run kflua.Run
+---@param run_id string
 ---@param options table
 ---@param bundle? kflua.Bundle
 ---@param workspace? kflua.Workspace
-local function add_volumes(spec, run, options, bundle, workspace)
-  local main = spec.containers[1]
-  if (bundle or options.sync) and not options.workdir then
-    main.workingDir = WORKDIR
-    mount_volume(spec, { name = "kflua-work", emptyDir = core.object() }, { mountPath = WORKDIR })
+---@return kflua.Mount[]
+---@return string? workdir
+local function mounts_of(run_id, options, bundle, workspace)
+  local mounts, claims, workdir = {}, {}, options.workdir
+  if (bundle or options.sync) and not workdir then
+    workdir = WORKDIR
+    mounts[1] = { volume = { name = "kflua-work", emptyDir = core.object() }, path = WORKDIR }
   end
-  if bundle then
-    local volumes, mounts = bundle:volumes(run.id, main.workingDir)
-    spec.volumes, main.volumeMounts =
-      tables.append(spec.volumes or {}, volumes), tables.append(main.volumeMounts or {}, mounts)
-  end
+  if bundle then tables.append(mounts, bundle:mounts(run_id, workdir)) end
   if workspace and workspace.claim then
-    mount_claim(spec, workspace.claim, { mountPath = workspace.path, subPath = workspace.folder })
+    local volume = claim_volume(workspace.claim, claims)
+    table.insert(mounts, { volume = volume, path = workspace.path, sub_path = workspace.folder })
   end
   for path, claim in tables.sorted(options.volumes) do
-    mount_claim(spec, claim, { mountPath = path })
+    table.insert(mounts, { volume = claim_volume(claim, claims), path = path })
   end
-  if options.shm then
-    mount_volume(
-      spec,
-      { name = "dshm", emptyDir = { medium = "Memory", sizeLimit = options.shm } },
-      { mountPath = "/dev/shm" }
-    )
-  end
-  if options.sync then require("kflua.engine.step.sync")(spec, options.sync) end
+  return mounts, workdir
 end
 
 --- A pod template, without metadata but for what the `pod` option adds.
@@ -115,42 +87,47 @@ function pod.template(attempt, extra)
   local values = { workspace = workspace and workspace.path, index = attempt.index, item = attempt.item }
   local arguments, variables = command.render(options.command, options.env, values)
 
-  local env = tables.map(extra.env, function(variable) return not variables[variable.name] and variable or nil end)
+  local env = tables.map(extra.env, function(variable)
+    if not variables[variable.name] then return variable end
+  end)
   variables.KFLUA_OUTPUT, variables.KFLUA_WORKSPACE =
     "/dev/termination-log", workspace and command.literal(workspace.path)
   variables.KFLUA_RUN, variables.KFLUA_STEP, variables.KFLUA_ATTEMPT =
     run.id, command.literal(step.name), tostring(attempt.number)
   variables.PYTHONUNBUFFERED = variables.PYTHONUNBUFFERED or "1" -- or its log would come all at once, at the end
   for name, value in tables.sorted(variables) do
-    env[#env + 1] = not tables.dig(options.secrets, name) and { name = name, value = value } or nil
+    if not tables.dig(options.secrets, name) then table.insert(env, { name = name, value = value }) end
   end
   for name, path in tables.sorted(options.secrets) do
     local secret, key = path:match("^(.*)/(.*)$")
     env[#env + 1] = { name = name, valueFrom = { secretKeyRef = { name = secret, key = key } } }
   end
 
-  local main = {
-    name = "main",
-    image = options.image,
-    command = arguments,
-    env = env,
-    workingDir = options.workdir,
-    resources = resources_of(options),
+  local memory = options.memory
+  if type(memory) == "table" then memory = memory[1] end
+  local mounts, workdir = mounts_of(run.id, options, extra.bundle or step.bundle, workspace)
+  local spec = pod_spec.build {
+    container = { name = "main", image = options.image, command = arguments, env = env, workingDir = workdir },
+    requests = { cpu = options.cpu, memory = memory },
+    limits = { memory = memory },
+    gpus = options.gpus,
+    mounts = mounts,
+    shm = options.shm,
+    sync = options.sync,
+    pull_secrets = options.pull_secrets,
+    spec = tables.merge(extra.spec, {
+      restartPolicy = "Never",
+      nodeSelector = options.node_selector,
+      tolerations = options.tolerations,
+      serviceAccountName = options.service_account,
+      schedulerName = options.scheduler,
+      priorityClassName = options.priority,
+      activeDeadlineSeconds = options.timeout
+        and math.min(math.ceil(options.timeout + (options.start_timeout or START_ALLOWANCE)), 0x7fffffff),
+    }),
   }
-  local spec = tables.merge(extra.spec, {
-    restartPolicy = "Never",
-    containers = { main },
-    imagePullSecrets = tables.unless_empty(tables.map(options.pull_secrets, function(name) return { name = name } end)),
-    nodeSelector = options.node_selector,
-    tolerations = options.tolerations,
-    serviceAccountName = options.service_account,
-    schedulerName = options.scheduler,
-    priorityClassName = options.priority,
-    activeDeadlineSeconds = options.timeout
-      and math.min(math.ceil(options.timeout + (options.start_timeout or START_ALLOWANCE)), 0x7fffffff),
-  })
-  add_volumes(spec, run, options, extra.bundle or step.bundle, workspace)
-  return options.pod and options_of.merge_template({ spec = spec }, options.pod) or { spec = spec }
+  if not options.pod then return { spec = spec } end
+  return options_of.merge_template({ spec = spec }, options.pod)
 end
 
 --- Gives a template the labels and annotations of its object. kflua's own labels win over the `pod` option's.

@@ -8,17 +8,21 @@ local IMAGES = {
   rsync = "registry.cn-zhangjiakou.aliyuncs.com/acs/rsync:v3.1.0-aliyun",
 }
 
---- Adds the init container to a pod spec. The code appears in `code` within the working directory.
----@param spec table
----@param sync { mode: string, source: string, image?: string }
-return function(spec, sync)
-  local main, source = spec.containers[1], command.literal(sync.source)
+---@alias kflua.Sync { mode: string, source: string, image?: string }
+
+--- The code appears in `code` within the working directory.
+---@param main table The container that needs it.
+---@param sync kflua.Sync
+---@return table init_container
+---@return kflua.Mount mount For `main`.
+return function(main, sync)
+  local source, volume = command.literal(sync.source), { name = "code-sync", emptyDir = core.object() }
   local init = {
     name = "init-code",
     image = sync.image or IMAGES[sync.mode],
     imagePullPolicy = main.imagePullPolicy,
     env = tables.append({}, main.env),
-    volumeMounts = { { name = "code-sync", mountPath = "/code" } },
+    volumeMounts = { { name = volume.name, mountPath = "/code" } },
   }
   for _, side in ipairs { "requests", "limits" } do
     local amounts = tables.dig(main, "resources", side) or {}
@@ -37,10 +41,5 @@ return function(spec, sync)
     init.command = { "rsync", "-avP", "--", source, "/code" }
   end
   init.env = tables.unless_empty(init.env)
-  spec.initContainers = tables.append(spec.initContainers or {}, { init })
-  spec.volumes = tables.append(spec.volumes or {}, { { name = "code-sync", emptyDir = core.object() } })
-  main.volumeMounts = tables.append(
-    main.volumeMounts or {},
-    { { name = "code-sync", mountPath = main.workingDir:gsub("/$", "") .. "/code" } }
-  )
+  return init, { volume = volume, path = main.workingDir:gsub("/$", "") .. "/code" }
 end
