@@ -9,8 +9,11 @@ done
 exit 1]]
 
 ---@param member kflua.Member
----@param add fun(name: string, value: any)
-local function elastic_env(member, add)
+---@param list table[] It is changed.
+local function add_elastic_env(member, list)
+  local function add(name, value)
+    if value then table.insert(list, { name = name, value = tostring(value) }) end
+  end
   local policy, worker = member.job.spec.elasticPolicy, member.replicas.worker
   local least = policy.minReplicas or policy.maxReplicas or worker.count
   local settings = {}
@@ -26,40 +29,31 @@ local function elastic_env(member, add)
   add("PET_MAX_RESTARTS", policy.maxRestarts)
   add("PET_NPROC_PER_NODE", policy.nProcPerNode)
   add("PET_RDZV_ID", policy.rdzvId)
-  add("PET_RDZV_CONF", settings[1] and table.concat(settings, ","))
-  add("PET_STANDALONE", policy.standalone and "" or nil)
+  if settings[1] then add("PET_RDZV_CONF", table.concat(settings, ",")) end
+  if policy.standalone then add("PET_STANDALONE", "") end
 end
 
 ---@param member kflua.Member
 ---@return table[]
 local function env(member)
-  local spec, master, list = member.job.spec, member.replicas.master, {}
-  local function add(name, value) list[#list + 1] = value and { name = name, value = tostring(value) } end
-  local processes = spec.nprocPerNode or not (spec.elasticPolicy or {}).nProcPerNode and "auto" or nil
-  add("PYTHONUNBUFFERED", 1)
-  if master then
-    local address, rank = member.job.metadata.name .. "-master-0", member.own == master and 0 or member.index + 1
-    add("MASTER_PORT", master.port)
-    add("PET_MASTER_PORT", master.port)
-    add("MASTER_ADDR", address)
-    add("PET_MASTER_ADDR", address)
-    add("WORLD_SIZE", member.total * (tonumber(processes) or 1))
-    add("RANK", rank)
-    add("PET_NODE_RANK", rank)
-  end
-  add("PET_NPROC_PER_NODE", processes)
-  if spec.elasticPolicy then
-    elastic_env(member, add)
-  else
-    add("PET_NNODES", member.total)
-  end
+  local spec, master = member.job.spec, member.replicas.master
+  local node = { rank = 0, nodes = member.total, processes = spec.nprocPerNode, is_elastic = spec.elasticPolicy ~= nil }
+  if master then node.master = { host = member.job.metadata.name .. "-master-0", port = master.port } end
+  if member.own ~= master then node.rank = member.index + 1 end
+  if not (node.processes or node.is_elastic and spec.elasticPolicy.nProcPerNode) then node.processes = "auto" end
+  local list = kf.training.pytorch_env(node)
+  table.insert(list, 1, { name = "PYTHONUNBUFFERED", value = "1" })
+  if node.is_elastic then add_elastic_env(member, list) end
   return list
 end
 
 return kf.training.controller {
   kind = "PyTorchJob",
   lead = function(replicas) return replicas.master or replicas.worker end,
-  is_done = function(job, lead, _, count) return count >= (job.spec.elasticPolicy and 1 or lead.count) end,
+  is_done = function(job, lead, _, count)
+    if job.spec.elasticPolicy then return count >= 1 end
+    return count >= lead.count
+  end,
   prepare = function(pod, member)
     local variables = env(member)
     for _, container in ipairs(pod.spec.containers) do

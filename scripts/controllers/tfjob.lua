@@ -8,13 +8,8 @@ local function addresses(member)
   for _, replicas in ipairs(member.replicas) do
     cluster[replicas.role] = kf.list()
     for index = 0, replicas.count - 1 do
-      local host = ("%s-%s-%d.%s.svc%s"):format(
-        job.name,
-        replicas.role,
-        index,
-        job.namespace,
-        domain and "." .. domain or ""
-      )
+      local host = ("%s-%s-%d.%s.svc"):format(job.name, replicas.role, index, job.namespace)
+      if domain then host = host .. "." .. domain end
       cluster[replicas.role][index + 1] = host .. ":" .. replicas.port
     end
   end
@@ -25,15 +20,16 @@ end
 ---@return string
 local function tf_config(member)
   local cluster, role, index = addresses(member), member.own.role, member.index
-  local task = ('"task":{"type":"%s","index":%d}'):format(role, index)
-  if not member.job.spec.enableDynamicWorker then
-    return ('{"cluster":%s,%s,"environment":"cloud"}'):format(kf.json.encode(cluster, { sorted = true }), task)
-  end
+  if not member.job.spec.enableDynamicWorker then return kf.training.tf_config(cluster, role, index) end
   -- Each knows only of itself and of the parameter servers, so that workers can come and go.
-  local own = cluster[role][index + 1]
-  local workers = role == "worker" and kf.json.encode { [tostring(index)] = own } or "{}"
-  local servers = role == "worker" and (cluster.ps or kf.null) or kf.list { role == "ps" and own or nil }
-  return ('{"cluster":{"worker":%s,"ps":%s},%s}'):format(workers, kf.json.encode(servers), task)
+  local own, workers, servers = cluster[role][index + 1], "{}", kf.list()
+  if role == "worker" then
+    workers, servers = kf.json.encode { [tostring(index)] = own }, cluster.ps or kf.null
+  elseif role == "ps" then
+    servers = kf.list { own }
+  end
+  local config = '{"cluster":{"worker":%s,"ps":%s},"task":{"type":"%s","index":%d}}'
+  return config:format(workers, kf.json.encode(servers), role, index)
 end
 
 return kf.training.controller {
@@ -45,7 +41,8 @@ return kf.training.controller {
   end,
   is_expendable = function(job, replicas) return job.spec.enableDynamicWorker == true and replicas.role == "worker" end,
   prepare = function(pod, member)
-    for _, container in ipairs(member.total > 1 and pod.spec.containers or {}) do
+    if member.total == 1 then return end
+    for _, container in ipairs(pod.spec.containers) do
       if container.name == "tensorflow" then
         container.env = container.env or {}
         table.insert(container.env, { name = "TF_CONFIG", value = tf_config(member) })

@@ -42,6 +42,18 @@ function training.check(job) return require("kflua.compat.training.validate")(jo
 ---@return kflua.ControllerScript
 function training.controller(rules) return require("kflua.compat.training.reconcile")(rules) end
 
+---@param node kflua.PyTorchNode
+---@return { name: string, value: string }[]
+function training.pytorch_env(node) return require("kflua.steps.training.env").pytorch(node) end
+
+---@param cluster table<string, string[]> Each role's addresses.
+---@param role string
+---@param index integer
+---@return string
+function training.tf_config(cluster, role, index)
+  return require("kflua.steps.training.env").tf_config(cluster, role, index)
+end
+
 --- Declares Arena's flags to an argparse parser.
 ---@param parser any
 ---@param kind "PyTorchJob"|"TFJob"

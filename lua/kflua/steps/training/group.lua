@@ -1,10 +1,11 @@
 --- Training with nothing installed: an Indexed Job for each role, behind one headless Service.
 local KEYS = require "kflua.base.labels"
+local attempt_status = require "kflua.record.attempt_status"
 local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
-local attempt_status = require "kflua.record.attempt_status"
 local pod = require "kflua.engine.step.pod"
 local tables = require "kflua.base.tables"
+local training_env = require "kflua.steps.training.env"
 
 local group = {}
 
@@ -38,27 +39,23 @@ end
 ---@param self kflua.Group
 ---@param role kflua.Role
 ---@param locate kflua.Locate
----@return table<string, any>
+---@return table[]
 local function pytorch_variables(self, role, locate)
   local host, port = locate(self.roles[1], 0)
-  local rank, nodes = role.rank or "$(KFLUA_INDEX)", size_of(self)
-  return {
-    MASTER_ADDR = host,
-    MASTER_PORT = port,
-    WORLD_SIZE = nodes * (tonumber(self.processes) or 1),
-    RANK = rank,
-    PET_MASTER_ADDR = host,
-    PET_MASTER_PORT = port,
-    PET_NNODES = nodes,
-    PET_NODE_RANK = rank,
-    PET_NPROC_PER_NODE = self.processes or "auto",
+  local variables = training_env.pytorch {
+    master = { host = host, port = port },
+    rank = role.rank or "$(KFLUA_INDEX)",
+    nodes = size_of(self),
+    processes = self.processes or "auto",
   }
+  table.sort(variables, function(a, b) return a.name < b.name end)
+  return variables
 end
 
 ---@param self kflua.Group
 ---@param role kflua.Role
 ---@param locate kflua.Locate
----@return table<string, any>
+---@return table[]
 local function tensorflow_variables(self, role, locate)
   if size_of(self) == 1 then return {} end
   local cluster = {}
@@ -68,9 +65,10 @@ local function tensorflow_variables(self, role, locate)
       cluster[each.name][index + 1] = ("%s:%d"):format(locate(each, index))
     end
   end
-  local config = '{"cluster":%s,"task":{"type":"%s","index":$(KFLUA_INDEX)},"environment":"cloud"}'
-  return { TF_CONFIG = config:format(core.json.encode(cluster, { sorted = true }), role.name) }
+  return { { name = "TF_CONFIG", value = training_env.tf_config(cluster, role.name, "$(KFLUA_INDEX)") } }
 end
+
+local VARIABLES = { PyTorchJob = pytorch_variables, TFJob = tensorflow_variables }
 
 ---@param self kflua.Group
 ---@param attempt kflua.Attempt
@@ -89,10 +87,7 @@ local function manifests(self, attempt)
   local gpus, total = {}, 0
   for _, role in ipairs(self.roles) do
     local env = { { name = "KFLUA_INDEX", valueFrom = OWN_INDEX }, { name = "KFLUA_ROLE", value = role.name } }
-    local variables = self.kind == "TFJob" and tensorflow_variables or pytorch_variables
-    for name, value in tables.sorted(variables(self, role, locate)) do
-      env[#env + 1] = { name = name, value = tostring(value) }
-    end
+    tables.append(env, VARIABLES[self.kind](self, role, locate))
     local template = role.template(attempt, env)
     local metadata = pod.metadata(attempt, service .. "-" .. role.name, { [KEYS.role] = role.name })
     metadata.annotations = tables.merge(metadata.annotations, { [KEYS.gang] = tostring(size_of(self)) })
