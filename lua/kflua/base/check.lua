@@ -61,8 +61,8 @@ function check.argument(what, value, rule)
   return normal
 end
 
---- Makes a function refuse arguments that it has no parameter for. One integer may follow where Lua programs pass it
---- unawares: the position that kf.map gives, or the count that gsub does.
+--- Makes a function refuse arguments that it has no parameter for. One extra integer is allowed where Lua
+--- programs pass it implicitly: the position that kf.map gives, or the count that gsub returns.
 ---@param call string
 ---@param fn function
 ---@return function
@@ -73,10 +73,10 @@ function check.no_extras(call, fn)
   return function(...)
     for i = count + 1, select("#", ...) do
       local extra = select(i, ...)
-      local is_unawares = i == count + 1
+      local is_implicit = i == count + 1
         and math.type(extra) == "integer"
         and (count == 1 and not call:find(":") or count > 0 and type((select(count, ...))) == "string")
-      if extra ~= nil and not is_unawares then
+      if extra ~= nil and not is_implicit then
         local what = type(extra) == "table" and "options there" or "further argument"
         core.misuse(("%s takes no %s (argument %d)"):format(call, what, call:find(":") and i - 1 or i))
       end
@@ -105,7 +105,9 @@ end
 ---@return string
 local function describe(value)
   if type(value) == "number" or type(value) == "boolean" or value == nil then return tostring(value) end
-  return value == "" and "empty text" or type(value) == "string" and "text" or "a " .. type(value)
+  if value == "" then return "empty text" end
+  if type(value) == "string" then return "text" end
+  return "a " .. type(value)
 end
 
 ---@param expected string
@@ -242,7 +244,10 @@ end
 ---@param for_other kflua.Rule
 ---@return kflua.Rule
 function check.either(for_table, for_other)
-  return function(value) return (type(value) == "table" and for_table or for_other)(value) end
+  return function(value)
+    if type(value) == "table" then return for_table(value) end
+    return for_other(value)
+  end
 end
 
 return check

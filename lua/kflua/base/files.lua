@@ -12,7 +12,10 @@ function files.folder_of(path) return path:match("^(.+)/[^/]*$") or path:match("
 ---@param folder string
 ---@param path string
 ---@return string
-function files.resolve(folder, path) return (path:find("^/") or folder == ".") and path or folder .. "/" .. path end
+function files.resolve(folder, path)
+  if path:find("^/") or folder == "." then return path end
+  return folder .. "/" .. path
+end
 
 --- A folder by the XDG rules, or nil where there is no home.
 ---@param variable string
@@ -21,7 +24,8 @@ function files.resolve(folder, path) return (path:find("^/") or folder == ".") a
 function files.xdg(variable, default)
   local base, home = os.getenv(variable), os.getenv("HOME")
   if base and base:find("^/") then return base .. "/kflua" end
-  return home and home ~= "" and ("%s/%s/kflua"):format(home, default) or nil
+  if not home or home == "" then return nil end
+  return ("%s/%s/kflua"):format(home, default)
 end
 
 ---@param text string
@@ -51,9 +55,10 @@ function files.read(path)
   if not ok then error(core.error("Invalid", tostring(text))) end
   if not text then error(core.error("Invalid", ("cannot read %s: no such file"):format(path))) end
   if #text > MAX_SIZE then error(core.error("Invalid", ("%s is larger than %d MiB"):format(path, MAX_SIZE >> 20))) end
-  local unit = text:find("^\xFF\xFE") and "<I2" or text:find("^\xFE\xFF") and ">I2"
-  if unit then return from_utf16(text, unit) end
-  return text:find("^\xEF\xBB\xBF") and text:sub(4) or text
+  if text:find("^\xFF\xFE") then return from_utf16(text, "<I2") end
+  if text:find("^\xFE\xFF") then return from_utf16(text, ">I2") end
+  if text:find("^\xEF\xBB\xBF") then return text:sub(4) end
+  return text
 end
 
 --- Compiles Lua source, which may begin with a shebang.
@@ -79,8 +84,8 @@ function files.load_script(path)
   return files.compile(files.read(path), path == "-" and "stdin" or path), folder
 end
 
---- What a parser's own message does not make plain.
-local CULPRITS = {
+--- Common mistakes for which a parser's own message does not name the cause.
+local MISTAKES = {
   { "^ *\t", "is indented with a tab" },
   { "\u{A0}", "has a no-break space" },
   { "^```", "is a Markdown fence" },
@@ -95,8 +100,10 @@ local function hint(text, line)
   local number = 0
   for content in text:gmatch("([^\n]*)\n?") do
     number = number + 1
-    for _, culprit in ipairs(number >= line - 2 and CULPRITS or {}) do
-      if content:find(culprit[1]) then return (" (line %d %s)"):format(number, culprit[2]) end
+    if number >= line - 2 then
+      for _, mistake in ipairs(MISTAKES) do
+        if content:find(mistake[1]) then return (" (line %d %s)"):format(number, mistake[2]) end
+      end
     end
     if number >= line then break end
   end
@@ -117,7 +124,8 @@ function files.documents(path, lines)
   local ok, documents = pcall(core.yaml_documents, text, lines)
   if ok then return documents end
   if json_ok then return { json } end
-  local err = json and text:find('^%s*{%s*"') and json or documents --[[@as kflua.Error]]
+  local err = documents --[[@as kflua.Error]]
+  if json and text:find('^%s*{%s*"') then err = json end -- it was meant as JSON, so that parser's error is the useful one
   if not core.is_error(err, "Invalid") then error(err) end
   local cause = err.message:gsub("^(invalid %u+) at line %d+", "%1")
   error(

@@ -58,17 +58,24 @@ function Log.json(message)
   return encoder.encode(loggable(tables.merge(message.fields, fixed), 0))
 end
 
+local PREFIXES = { warn = "warning: ", error = "error: " }
+
+---@param value any
+---@return string
+local function field_text(value)
+  if type(value) == "table" then return core.json.encode(value, { sorted = true }) end
+  if type(value) == "string" and value:find('[%s"]') then return core.json.encode(value) end
+  return format.value(value)
+end
+
 ---@param message kflua.Message
 ---@return string
 function Log.text(message)
-  local words =
-    { (message.level == "warn" and "warning: " or message.level == "error" and "error: " or "") .. message.message }
-  for key, value in tables.sorted(message.scripted and message.fields and loggable(message.fields, 0) or nil) do
-    local text = type(value) == "table" and core.json.encode(value, { sorted = true }) or format.value(value)
-    words[#words + 1] = ("%s=%s"):format(
-      key,
-      type(value) == "string" and text:find('[%s"]') and core.json.encode(text) or text
-    )
+  local words = { (PREFIXES[message.level] or "") .. message.message }
+  if message.scripted and message.fields then
+    for key, value in tables.sorted(loggable(message.fields, 0)) do
+      words[#words + 1] = ("%s=%s"):format(key, field_text(value))
+    end
   end
   return core.printable(table.concat(words, " "))
 end

@@ -6,7 +6,10 @@ local tables = { merge = core.merge, dig = core.dig }
 ---@param list any[]
 ---@param more any[]?
 ---@return any[] list
-function tables.append(list, more) return more and table.move(more, 1, #more, #list + 1, list) or list end
+function tables.append(list, more)
+  if more then table.move(more, 1, #more, #list + 1, list) end
+  return list
+end
 
 ---@param list any[]?
 ---@param fn fun(value: any, index: integer): any What it gives nil for is left out.
@@ -54,7 +57,10 @@ end
 
 ---@param t table?
 ---@return table? t Nil if it is empty, so that a manifest leaves the field out.
-function tables.unless_empty(t) return t and next(t) ~= nil and t or nil end
+function tables.unless_empty(t)
+  if not t or next(t) == nil then return nil end
+  return t
+end
 
 --- Hex that is the same for equal values.
 ---@param value any

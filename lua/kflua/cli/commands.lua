@@ -24,7 +24,8 @@ Examples:
 local function all(scripts)
   local completion = { name = "completion", value = require "kflua.cli.completion" }
   local list = tables.append({}, scripts:list("commands"))
-  return tables.named(list, completion.name) and list or tables.append(list, { completion })
+  if not tables.named(list, completion.name) then table.insert(list, completion) end
+  return list
 end
 
 ---@param scripts kflua.Scripts
@@ -76,8 +77,8 @@ end
 -- Of kflua's own flags, those that a user's program is unlikely to have.
 local FOLLOW_A_COMMAND = tables.set "--dry-run --local --kubeconfig --context --namespace -n"
 
---- Takes the words of an argument named "command" out from among the flags. As in Arena, flags may follow it. From
---- the first flag that is unknown, all is the command's.
+--- Takes the words of an argument named "command" out from among the flags. As in Arena, flags may follow it. The
+--- first unknown flag, and every word after it, belong to the command.
 ---@param words string[] They are changed.
 ---@param at integer Where the command begins.
 ---@param own table<string, integer>
@@ -93,11 +94,22 @@ local function take_command(words, at, own)
       at = at + (flag == word and takes_value and 2 or 1)
     else
       table.remove(words, at)
-      command[#command + 1] = (is_verbatim or word ~= "--") and word or nil
+      if is_verbatim or word ~= "--" then command[#command + 1] = word end
       is_verbatim = is_verbatim or flag ~= nil
     end
   end
   return command
+end
+
+---@param parser any
+---@param word string
+---@return any? parser
+local function subcommand(parser, word)
+  for _, child in ipairs(parser._commands) do
+    for _, alias in ipairs(child._aliases) do
+      if alias == word then return child end
+    end
+  end
 end
 
 --- Takes kflua's flags out of a command's words.
@@ -105,12 +117,13 @@ end
 ---@param words string[]
 ---@param layer table
 ---@return string[] rest
-local function sort(parser, words, layer)
+local function take_settings(parser, words, layer)
   local rest, at, own, command = {}, 1, flags.of(parser), nil
   while words[at] and words[at] ~= "--" do
     local word = words[at]
     local flag = word:match("^%-[^=]+")
-    local after = flag and not own[flag] and flags.take(words, at, layer) or nil
+    local after
+    if flag and not own[flag] then after = flags.take(words, at, layer) end
     if not flag and tables.dig(parser._arguments, 1, "_name") == "command" then
       command, after = take_command(words, at, own), at
     elseif flag and (own[flag] or 0) == 1 and flag == word and words[at + 1] then
@@ -118,21 +131,19 @@ local function sort(parser, words, layer)
       rest[#rest + 1], after = word .. (word:find("^%-%-") and "=" or "") .. words[at + 1], at + 2
       if words[at + 1] == "" and not word:find("^%-%-") then rest[#rest + 1] = "" end
     elseif own[flag] == 0 and (word == flag .. "=true" or word == flag .. "=false") then -- as Go's programs take it
-      rest[#rest + 1] = word:find("true$") and flag or nil
+      if word:find("true$") then rest[#rest + 1] = flag end
     elseif not after then
       rest[#rest + 1] = word
-      for _, child in ipairs(flag and {} or parser._commands) do
-        for _, alias in ipairs(child._aliases) do
-          if alias == word then
-            parser, own = child, tables.merge(own, flags.of(child))
-          end
-        end
+      local child = not flag and subcommand(parser, word)
+      if child then
+        parser, own = child, tables.merge(own, flags.of(child))
       end
     end
     at = after or at + 1
   end
-  return command and tables.append(tables.append(rest, { "--" }), command)
-    or table.move(words, at, #words, #rest + 1, rest)
+  if not command then return table.move(words, at, #words, #rest + 1, rest) end
+  table.insert(rest, "--")
+  return tables.append(rest, command)
 end
 
 ---@param script kflua.Script
@@ -142,7 +153,7 @@ end
 function commands.parse(script, words, layer)
   local parser = require("argparse")("kflua " .. script.name)
   declare(parser, script)
-  local rest = sort(parser, words, layer)
+  local rest = take_settings(parser, words, layer)
   add_settings(parser)
   local ok, arguments = parser:pparse(rest)
   if not ok then

@@ -25,8 +25,9 @@ function flags.take(words, at, layer)
   local setting = BY_FLAG[flag or words[at]]
   if not setting then return nil end
   if setting.value and not value then
+    if not words[at + 1] then error(core.error("Usage", ("%s needs a value"):format(words[at]))) end
     at = at + 1
-    value = words[at] or error(core.error("Usage", ("%s needs a value"):format(words[at - 1])))
+    value = words[at]
   end
   local problem = settings.put(layer, setting.name, value or true)
   if problem then error(core.error("Usage", "--" .. problem)) end
@@ -41,12 +42,16 @@ function flags.describe(parser, only)
   for _, setting in ipairs(settings.all) do
     local long, short = "--" .. setting.name, setting.short and "-" .. setting.short
     if not taken[long] then
-      local spelling = short and not taken[short] and short .. " " .. long or long
-      local option = setting.value and parser:option(spelling):argname(setting.value) or parser:flag(spelling)
-      option
-        :description(setting.help)
-        :hidden(setting.rare or only and not only[setting.name] or false)
-        :target("kflua " .. setting.name)
+      local option
+      local spelling = long
+      if short and not taken[short] then spelling = short .. " " .. long end
+      if setting.value then
+        option = parser:option(spelling):argname(setting.value)
+      else
+        option = parser:flag(spelling)
+      end
+      local is_hidden = setting.rare or only ~= nil and not only[setting.name]
+      option:description(setting.help):hidden(is_hidden):target("kflua " .. setting.name)
     end
   end
 end

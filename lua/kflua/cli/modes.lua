@@ -10,7 +10,7 @@ local modes = {}
 -- A command is a run, so these hold for whatever steps it starts and objects it writes.
 local OF_EVERY_RUN = tables.set "dry-run resume run-id"
 
---- Of a script that does not say, it is taken that it acts on what every run does, and on the settings that it reads.
+--- A user's script that has no `acts_on` acts on the flags of every run, and on the settings that its source reads.
 ---@param script kflua.Script
 ---@param name string
 ---@return boolean

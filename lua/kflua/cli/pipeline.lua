@@ -7,6 +7,13 @@ local tables = require "kflua.base.tables"
 
 local pipeline = {}
 
+---@param default any
+---@return string
+local function default_note(default)
+  if default == nil then return "(required)" end
+  return ("(default: %s)"):format(type(default) == "table" and core.json.encode(default) or format.value(default))
+end
+
 ---@param path string
 ---@param declared table<string, kflua.Param>
 ---@return string
@@ -16,14 +23,39 @@ local function help(path, declared)
     :usage(("Usage: kflua [options] %s [parameters]"):format(path))
   parser:epilog("`kflua --help` lists kflua's own options.")
   for name, param in tables.sorted(declared) do
-    local default = param.default
-    local note = default == nil and "(required)"
-      or ("(default: %s)"):format(type(default) == "table" and core.json.encode(default) or format.value(default))
-    local option = param.type == "boolean" and parser:flag("--" .. name)
-      or parser:option("--" .. name):argname(param.type:upper())
+    local option
+    local note = default_note(param.default)
+    if param.type == "boolean" then
+      option = parser:flag("--" .. name)
+    else
+      option = parser:option("--" .. name):argname(param.type:upper())
+    end
     option:description(param.help and param.help .. " " .. note or note)
   end
   return parser:get_help()
+end
+
+--- The parameter that a flag names. Dashes may stand for its underscores.
+---@param declared table<string, kflua.Param>
+---@param name? string
+---@return string?
+local function declared_name(declared, name)
+  if not name or declared[name] then return name end
+  local with_underscores = name:gsub("-", "_")
+  if declared[with_underscores] then return with_underscores end
+end
+
+---@param word string
+---@param declared table<string, kflua.Param>
+---@return kflua.Error
+local function unknown_word(word, declared)
+  local flag = word:match("^%-[^=]*")
+  if not flag then return core.error("Usage", ("unexpected argument '%s'"):format(word)) end
+  local known = tables.merge(flags.names())
+  for param in pairs(declared) do
+    known["--" .. param] = true
+  end
+  return core.error("Usage", ("unknown option '%s'%s"):format(flag, check.suggest(flag, known)))
 end
 
 --- Sorts the words after the script. A name that the script declares is the script's; else it may be kflua's.
@@ -34,43 +66,27 @@ end
 ---@return table<string, string> parameters
 function pipeline.sort(path, words, declared, layer)
   local given, at = {}, 1
-  local function find(name)
-    return name and (declared[name] and name or declared[name:gsub("-", "_")] and name:gsub("-", "_")) or nil
-  end
   while words[at] do
-    local word = words[at]
-    local name, negated, value =
-      find(word:match("^%-%-([^=]+)")), find(word:match("^%-%-no%-(.+)$")), word:match("^[^=]+=(.*)$")
-    if
-      name
-      and not value
-      and declared[name].type == "boolean"
-      and words[at + 1] ~= "true"
-      and words[at + 1] ~= "false"
-    then
+    local word, next_word = words[at], words[at + 1]
+    local name = declared_name(declared, word:match("^%-%-([^=]+)"))
+    local negated = declared_name(declared, word:match("^%-%-no%-(.+)$"))
+    local value = word:match("^[^=]+=(.*)$")
+    if name and value then
+      given[name], at = value, at + 1
+    elseif name and declared[name].type == "boolean" and next_word ~= "true" and next_word ~= "false" then
       given[name], at = "true", at + 1
     elseif name then
-      given[name], at =
-        value or words[at + 1] or error(core.error("Usage", word .. " needs a value")), at + (value and 1 or 2)
+      if not next_word then error(core.error("Usage", word .. " needs a value")) end
+      given[name], at = next_word, at + 2
     elseif negated and declared[negated].type == "boolean" then
       given[negated], at = "false", at + 1
     elseif word == "--help" or word == "-h" then
       io.stdout:write(help(path, declared), "\n")
       error(core.error("Exit", "", { code = 0, detached = true }))
     else
-      local known = tables.merge(flags.names())
-      for param in pairs(declared) do
-        known["--" .. param] = true
-      end
-      local flag = word:match("^%-[^=]*")
-      at = flags.take(words, at, layer)
-        or error(
-          core.error(
-            "Usage",
-            flag and ("unknown option '%s'%s"):format(flag, check.suggest(flag, known))
-              or ("unexpected argument '%s'"):format(word)
-          )
-        )
+      local after = flags.take(words, at, layer)
+      if not after then error(unknown_word(word, declared)) end
+      at = after
     end
   end
   return given

@@ -5,11 +5,20 @@ local core = require "kflua.core"
 local files = require "kflua.base.files"
 local tables = require "kflua.base.tables"
 
-local luggage = { CONFIG = ".kflua/config", PATH = ".kflua/path" }
+local payload = { CONFIG = ".kflua/config", PATH = ".kflua/path" }
 
-local CARRIED =
+local FORWARDED_SETTINGS =
   "image workspace scheduler max_array_size preemptions start_grace outage_timeout request_timeout request_rate log_format"
 local MODE = tonumber("644", 8)
+
+--- The paths that a string of a Lua file might stand for: itself, or a module's file.
+---@param text string
+---@return string[]
+local function candidates_for(text)
+  if text:find("^[./]*$") then return {} end
+  local module = text:gsub("%.", "/")
+  return { text, module .. ".lua", module .. "/init.lua" }
+end
 
 --- Adds what a Lua file names in its strings: modules, files and folders. Taking the whole folder could take secrets.
 ---@param folder string
@@ -18,12 +27,12 @@ local MODE = tonumber("644", 8)
 local function scan(folder, path, named)
   if named[path] then return end
   named[path] = true
-  local source = path:find("%.lua$") and files.read(files.resolve(folder, path)) or ""
+  if not path:find("%.lua$") then return end
+  local source = files.read(files.resolve(folder, path))
   if source:find("files%s*=%s*{[^}]*[\"']%./?[\"']") then named["."] = true end
   for _, pattern in ipairs { '"([^"\n]+)"', "'([^'\n]+)'", "%[%[([^\n]-)%]%]" } do
     for text in source:gmatch(pattern) do
-      local module = text:gsub("%.", "/")
-      for _, candidate in ipairs(text:find("^[./]*$") and {} or { text, module .. ".lua", module .. "/init.lua" }) do
+      for _, candidate in ipairs(candidates_for(text)) do
         local ok, kind = pcall(core.fs.stat, files.resolve(folder, candidate))
         local is_within = not candidate:find("^/") and not ("/" .. candidate .. "/"):find("/%.%./")
         -- A step may be named like a folder of data, so a folder must stand in a list of files.
@@ -38,31 +47,31 @@ end
 ---@param add fun(path: string, content: string)
 local function pack_settings(session, add)
   local settings, own = session.settings, { policy = core.list() }
-  for key in CARRIED:gmatch("%S+") do
+  for key in FORWARDED_SETTINGS:gmatch("%S+") do
     own[key] = settings[key]
   end
   for i, path in ipairs(settings.policy) do
     own.policy[i] = "policy-" .. i
     for _, script in ipairs(require("kflua.session.policy_loader").path(path)) do
-      add(("%s/kflua/%s/%s.lua"):format(luggage.CONFIG, own.policy[i], script.name), files.read(script.path))
+      add(("%s/kflua/%s/%s.lua"):format(payload.CONFIG, own.policy[i], script.name), files.read(script.path))
     end
   end
   local documents = tables.map(
     settings.policies,
     function(entry) return { policies = { [entry.name] = entry.settings } } end
   )
-  add(luggage.CONFIG .. "/kflua/config.yaml", require("kflua.base.format").manifests(tables.append({ own }, documents)))
-  add(luggage.PATH .. "/.keep", "")
+  add(payload.CONFIG .. "/kflua/config.yaml", require("kflua.base.format").manifests(tables.append({ own }, documents)))
+  add(payload.PATH .. "/.keep", "")
   for _, folder in ipairs { "policies", "kinds", "lifecycle" } do
     for _, script in ipairs(session.scripts:list(folder)) do
-      if script.users then add(("%s/%s/%s.lua"):format(luggage.PATH, folder, script.name), files.read(script.path)) end
+      if script.users then add(("%s/%s/%s.lua"):format(payload.PATH, folder, script.name), files.read(script.path)) end
     end
   end
 end
 
 ---@param run kflua.Run
 ---@return kflua.Bundle
-function luggage.pack(run)
+function payload.pack(run)
   local folder, session, named = run.options.folder, run:session(), {}
   for _, path in ipairs(tables.append({ run.options.script }, session.settings.include)) do
     scan(folder, path, named)
@@ -76,4 +85,4 @@ function luggage.pack(run)
   return Bundle.of(found)
 end
 
-return luggage
+return payload

@@ -22,6 +22,6 @@ return function(plan)
     if change.old ~= nil then show("-", path, change.old) end
     if change.value ~= nil then show("+", path, change.value) end
   end
-  lines[#lines + 1] = plan.reason and ("  because %s\n"):format(plan.reason:gsub("^.- is invalid: ", ""))
+  if plan.reason then lines[#lines + 1] = ("  because %s\n"):format(plan.reason:gsub("^.- is invalid: ", "")) end
   return table.concat(lines)
 end

@@ -10,16 +10,25 @@ local diff = {}
 
 local MERGE_KEYS = { "mountPath", "name", "containerPort", "port", "key" }
 
+---@param list any[]
+---@param key string
+---@return boolean
+local function is_unique_key(list, key)
+  local seen = {}
+  for _, element in ipairs(list) do
+    local value = tables.dig(element, key)
+    if value == nil or seen[value] then return false end
+    seen[value] = true
+  end
+  return true
+end
+
 ---@param list any
 ---@return string? key The field that tells its elements apart.
 local function merge_key(list)
-  for _, key in ipairs(core.shape(list) == "list" and list[1] and MERGE_KEYS or {}) do
-    local seen, fits = {}, true
-    for _, element in ipairs(list) do
-      local value = tables.dig(element, key)
-      fits, seen[value or false] = fits and value ~= nil and not seen[value], true
-    end
-    if fits then return key end
+  if core.shape(list) ~= "list" or not list[1] then return nil end
+  for _, key in ipairs(MERGE_KEYS) do
+    if is_unique_key(list, key) then return key end
   end
 end
 
@@ -37,9 +46,10 @@ function diff.outline(value)
     return core.sha256(core.json.encode(value, { sorted = true })):sub(1, 8)
   elseif type(value) ~= "table" then
     return 0
-  end
-  for field, child in pairs(key and {} or value) do
-    outline[field] = diff.outline(child)
+  else
+    for field, child in pairs(value) do
+      outline[field] = diff.outline(child)
+    end
   end
   return outline
 end
@@ -54,20 +64,28 @@ local function within(path, key) return path .. "/" .. tostring(key):gsub("~", "
 
 local compare
 
---- What is no longer wanted goes, but for the keys that others have put in it.
+--- Whether a map of the metadata, such as the labels, has keys that no earlier manifest had.
+---@param path string
+---@param live any
+---@param before any
+---@return boolean
+local function has_foreign_keys(path, live, before)
+  if core.shape(live) ~= "object" or type(before) ~= "table" or not path:find("/metadata/%a+$") then return false end
+  for field in pairs(live) do
+    if before[field] == nil then return true end
+  end
+  return false
+end
+
+--- Removes a field that the manifest no longer has, but keeps the keys and elements that others have put in it.
 ---@param changes kflua.Change[]
 ---@param path string
 ---@param live any
 ---@param before any
 local function drop(changes, path, live, before)
-  local is_shared = false
-  for field in
-    pairs(core.shape(live) == "object" and type(before) == "table" and path:find("/metadata/%a+$") and live or {})
-  do
-    is_shared = is_shared or before[field] == nil
-  end
-  if is_shared or core.shape(live) == "list" and tables.dig(before, "$key") and #live >= #core.keys(before) then
-    return compare(changes, path, is_shared and core.object() or core.list(), live, before)
+  if has_foreign_keys(path, live, before) then return compare(changes, path, core.object(), live, before) end
+  if core.shape(live) == "list" and tables.dig(before, "$key") and #live >= #core.keys(before) then
+    return compare(changes, path, core.list(), live, before)
   end
   changes[#changes + 1] = { op = "remove", path = path, old = live }
 end
@@ -97,7 +115,7 @@ local function compare_by_key(changes, path, wanted, live, before, key)
     end
   end
   for _, element in ipairs(wanted) do
-    changes[#changes + 1] = not positions[element[key]] and { op = "add", path = path .. "/-", value = element } or nil
+    if not positions[element[key]] then changes[#changes + 1] = { op = "add", path = path .. "/-", value = element } end
   end
 end
 
@@ -115,11 +133,12 @@ function compare(changes, path, wanted, live, before)
     for name, value in tables.sorted(wanted) do
       compare(changes, within(path, name), value, live[name], tables.dig(before, name))
     end
-    for name, outline in tables.sorted(type(before) == "table" and before or nil) do
+    if type(before) ~= "table" then return end
+    for name, outline in tables.sorted(before) do
       if wanted[name] == nil and live[name] ~= nil then drop(changes, within(path, name), live[name], outline) end
     end
   elseif wanted == core.null then
-    changes[#changes + 1] = live ~= nil and live ~= core.null and { op = "remove", path = path, old = live } or nil
+    if live ~= nil and live ~= core.null then changes[#changes + 1] = { op = "remove", path = path, old = live } end
   else
     local is_same_list = core.shape(wanted) ~= "list"
       or not before

@@ -19,7 +19,10 @@ local function safe_globals()
   for name in pairs(BASICS) do
     env[name] = _G[name]
   end
-  function env.require(name) return name == "kflua" and kf or error(("a policy cannot require '%s'"):format(name), 2) end
+  function env.require(name)
+    if name ~= "kflua" then error(("a policy cannot require '%s'"):format(name), 2) end
+    return kf
+  end
   return env
 end
 
@@ -29,7 +32,7 @@ end
 function load.script(script, entry)
   local ok, value = policy.bounded(Scripts.compile(script, safe_globals()))
   if not ok then
-    -- It denies, like one that fails later: a broken policy is never one that is off.
+    -- A policy that fails to load denies everything, so that a fault in it cannot switch it off.
     local function deny(_, ctx) ctx:deny(value) end
     return { name = script.name, validate = deny, settings = {} }
   end
@@ -45,8 +48,10 @@ end
 function load.path(path)
   local kind = core.fs.stat(path)
   if kind == "file" then return { { name = path:match("([^/]*)$"):gsub("%.lua$", ""), path = path, users = true } } end
-  local found = kind and Scripts.in_folder(core.fs.stat(path .. "/policies") and path .. "/policies" or path) or {}
-  return #found > 0 and found or error(core.error("Invalid", ("there is no policy at %s"):format(path)))
+  local found = {}
+  if kind then found = Scripts.in_folder(core.fs.stat(path .. "/policies") and path .. "/policies" or path) end
+  if #found == 0 then error(core.error("Invalid", ("there is no policy at %s"):format(path))) end
+  return found
 end
 
 --- In their order: those that the configuration files name, the user's others on KFLUA_PATH, and --policy.
@@ -59,10 +64,12 @@ function load.configured(settings, scripts)
     tables.append(by_path, load.path(path))
   end
   for _, entry in ipairs(settings.policies) do
-    local given = tables.named(by_path, entry.name)
-    local script = given and not tables.named(scripts:list("policies"), entry.name) and given
-      or scripts:configured("policies", entry)
-    policies[#policies + 1], named[script] = load.script(script, entry), true
+    local script = tables.named(by_path, entry.name)
+    if not script or tables.named(scripts:list("policies"), entry.name) then
+      script = scripts:configured("policies", entry)
+    end
+    policies[#policies + 1] = load.script(script, entry)
+    named[script] = true
   end
   for _, script in ipairs(tables.append(tables.append({}, scripts:list("policies")), by_path)) do
     if not script.stock and not named[script] then policies[#policies + 1] = load.script(script) end

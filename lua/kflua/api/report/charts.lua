@@ -14,7 +14,7 @@ local BINS = 24
 
 ---@param value number
 ---@return string
-local function brief(value)
+local function three_digits(value)
   return math.type(value) == "integer" and tostring(value) or format.value(tonumber(("%.3g"):format(value)))
 end
 
@@ -26,14 +26,15 @@ local function categories(values, from, to)
   local axis, positions, order = { ticks = {} }, {}, {}
   local word = require("kflua.steps.tune.words").value
   for _, value in ipairs(values) do
-    order[#order + 1], positions[word(value)] = not positions[word(value)] and word(value) or nil, 0
+    if not positions[word(value)] then order[#order + 1] = word(value) end
+    positions[word(value)] = 0
   end
   table.sort(order)
   for i, text in ipairs(order) do
     positions[text] = from + (to - from) * (i - 0.5) / #order
-    axis.ticks[#axis.ticks + 1] = (i - 1) % math.ceil(#order / 5) == 0
-        and { at = positions[text], text = format.clip(text, 10) }
-      or nil
+    if (i - 1) % math.ceil(#order / 5) == 0 then
+      axis.ticks[#axis.ticks + 1] = { at = positions[text], text = format.clip(text, 10) }
+    end
   end
   function axis.at(value) return positions[word(value)] end
   return axis
@@ -54,12 +55,18 @@ local function axis_of(values, from, to, word)
   local is_log = low > 0 and high / low > 100 and not is_whole
   local warp = is_log and math.log or function(value) return value end
   local function at(value)
-    return high == low and (from + to) / 2 or from + (to - from) * (warp(value) - warp(low)) / (warp(high) - warp(low))
+    if high == low then return (from + to) / 2 end
+    return from + (to - from) * (warp(value) - warp(low)) / (warp(high) - warp(low))
   end
-  local middle = is_log and math.sqrt(low * high) or is_whole and (low + high) // 2 or (low + high) / 2
+  local middle = (low + high) / 2
+  if is_log then
+    middle = math.sqrt(low * high)
+  elseif is_whole then
+    middle = (low + high) // 2
+  end
   local ticks = tables.map(
     middle == low and { low, high } or { low, middle, high },
-    function(value) return { at = at(value), text = (word or brief)(value) } end
+    function(value) return { at = at(value), text = (word or three_digits)(value) } end
   )
   return { at = at, ticks = ticks }
 end
@@ -106,15 +113,16 @@ function charts.durations(seconds)
   local x, y, bars = axis_of({ 0.0, longest }, LEFT, RIGHT, format.duration), axis_of({ 0, most }, BOTTOM, TOP), {}
   for bin = 0, BINS - 1 do
     local from, count = longest * bin / BINS, counts[bin]
-    local title = count and tag "title" { ("%s from %s"):format(format.count(count, "item"), format.duration(from)) }
-    bars[#bars + 1] = count
-      and tag "rect" {
+    if count then
+      local title = tag "title" { ("%s from %s"):format(format.count(count, "item"), format.duration(from)) }
+      bars[#bars + 1] = tag "rect" {
         x = x.at(from),
         y = y.at(count),
         width = (RIGHT - LEFT) / BINS - 1,
         height = BOTTOM - y.at(count),
         title,
       }
+    end
   end
   return figure("Items by running time", x, y, bars)
 end

@@ -27,7 +27,7 @@ function html.tag(name)
   return function(parts)
     local attributes = {}
     for key, value in pairs(parts) do
-      attributes[#attributes + 1] = type(key) == "string" and (' %s="%s"'):format(key, render(value)) or nil
+      if type(key) == "string" then attributes[#attributes + 1] = (' %s="%s"'):format(key, render(value)) end
     end
     table.sort(attributes)
     return html.raw(

@@ -14,33 +14,45 @@ local HEAD = [[<meta charset="utf-8"><meta name="viewport" content="width=device
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">]]
 
 ---@param step kflua.StepRecord
+---@param index integer
+---@param entry table The record of an attempt that failed.
+---@param is_open boolean
+---@return table
+local function failure(step, index, entry, is_open)
+  local result = entry.result
+  local title = ("%s%s, attempt %d"):format(step.name, step.size and ("[%d]"):format(index) or "", entry.number)
+  local details = {
+    tag "summary" {
+      tag "b" { title },
+      (": %s (%s)"):format(result.reason, result.message),
+      entry.retry and "; tried again" or "",
+    },
+    tag "pre" { (result.log_tail or "") ~= "" and result.log_tail or "It printed nothing." },
+  }
+  if is_open then details.open = "" end
+  return tag "details"(details)
+end
+
+---@param step kflua.StepRecord
 ---@return table[]
 local function failures_of(step)
   local shown, count = {}, 0
   for index = 0, (step.size or 1) - 1 do
     for _, entry in ipairs(tables.dig(step.units, index, "entries") or {}) do
-      local result = entry.result
-      count = count + (result.state == "Failed" and 1 or 0)
-      local title = ("%s%s, attempt %d"):format(step.name, step.size and ("[%d]"):format(index) or "", entry.number)
-      shown[#shown + 1] = result.state == "Failed"
-          and count <= MAX_FAILURES
-          and tag "details" {
-            open = count <= OPEN_FAILURES and not step.parent and "" or nil,
-            tag "summary" {
-              tag "b" { title },
-              (": %s (%s)"):format(result.reason, result.message),
-              entry.retry and "; tried again" or "",
-            },
-            tag "pre" { (result.log_tail or "") ~= "" and result.log_tail or "It printed nothing." },
-          }
-        or nil
+      if entry.result.state == "Failed" then
+        count = count + 1
+        if count <= MAX_FAILURES then
+          shown[count] = failure(step, index, entry, count <= OPEN_FAILURES and not step.parent)
+        end
+      end
     end
   end
   if count == 0 and tables.dig(step.result, "state") == "Failed" then
     shown[1] = tag "p" { tag "b" { step.name }, ": ", step.result.message }
   end
-  shown[#shown + 1] = count > MAX_FAILURES and tag "p" { ("and %d more of %s"):format(count - MAX_FAILURES, step.name) }
-    or nil
+  if count > MAX_FAILURES then
+    shown[#shown + 1] = tag "p" { ("and %d more of %s"):format(count - MAX_FAILURES, step.name) }
+  end
   return shown
 end
 
@@ -51,7 +63,7 @@ local function array_section(step)
   for index = 0, step.size - 1 do
     local result = tables.dig(step.units, index, "result")
     if result then counts[result.state] = counts[result.state] + 1 end
-    seconds[#seconds + 1] = result and result.started_at and math.max(result.finished_at - result.started_at, 0)
+    if result and result.started_at then seconds[#seconds + 1] = math.max(result.finished_at - result.started_at, 0) end
   end
   if #seconds == 0 then return nil end
   table.sort(seconds)
@@ -73,17 +85,14 @@ local function search_section(step, history)
   if not ranked[1] then return nil end
   local function points(x_of)
     return tables.map(trials, function(trial)
-      local title = trial.value
-        and ("%s: %s (%s)"):format(trial.name, format.value(trial.value), words.params(trial.params))
-      return title
-          and x_of(trial) ~= nil
-          and { x = x_of(trial), y = trial.value, class = trial == ranked[1] and "best" or trial.state, title = title }
-        or nil
+      if not trial.value or x_of(trial) == nil then return nil end
+      local title = ("%s: %s (%s)"):format(trial.name, format.value(trial.value), words.params(trial.params))
+      return { x = x_of(trial), y = trial.value, class = trial == ranked[1] and "best" or trial.state, title = title }
     end)
   end
   for _, trial in ipairs(trials) do
     best = decide.best(experiment, { trial, best })
-    line[#line + 1] = best and trial.value and { x = trial.number, y = best.value }
+    if best and trial.value then line[#line + 1] = { x = trial.number, y = best.value } end
   end
   local names = core.keys(ranked[1].params)
   local by_name = tables.map(names, function(name)
@@ -116,9 +125,11 @@ return function(run, history)
   for _, name in ipairs(history.order) do
     local step = history.steps[name]
     tables.append(failures, failures_of(step))
-    sections[#sections + 1] = step.kind == "array" and array_section(step)
-      or step.kind == "tune" and search_section(step, history)
-      or nil
+    if step.kind == "array" then
+      sections[#sections + 1] = array_section(step)
+    elseif step.kind == "tune" then
+      sections[#sections + 1] = search_section(step, history)
+    end
   end
   local duration = format.duration((run.finished_at or run.seen_at) - run.created_at)
   return "<!doctype html>\n"

@@ -1,10 +1,15 @@
 --- The report's timeline: a row for each step, and in it each attempt's wait and its run.
+local core = require "kflua.core"
 local format = require "kflua.base.format"
 local tables = require "kflua.base.tables"
 local tag = require("kflua.api.report.html").tag
 
 local MAX_LANES = 60 -- of an array's items; more would be thinner than a pixel
 local MAX_LINKS = 4
+
+---@param step kflua.StepRecord
+---@return string
+local function state_of(step) return (step.result or step.status or { state = "Waiting" }).state end
 
 ---@param class string
 ---@param from number
@@ -34,14 +39,15 @@ local function bars_of(step, span)
   local lanes = math.min(size, MAX_LANES)
   for lane = 0, lanes - 1 do
     local index = lane * size // lanes
-    local place = size > 1 and ("top:%.2f%%;height:%.2f%%"):format(lane / lanes * 100, 90 / lanes) or nil
+    local place
+    if size > 1 then place = ("top:%.2f%%;height:%.2f%%"):format(lane / lanes * 100, 90 / lanes) end
     for _, entry in ipairs(tables.dig(step.units, index, "entries") or {}) do
       local result, title =
         entry.result, ("%sattempt %d"):format(step.size and ("item %d, "):format(index) or "", entry.number)
       bars[#bars + 1] =
         bar("Waiting", result.created_at, result.started_at or result.finished_at, title .. ": waiting", span, place)
-      bars[#bars + 1] = result.started_at
-        and bar(
+      if result.started_at then
+        bars[#bars + 1] = bar(
           result.state,
           result.started_at,
           result.finished_at,
@@ -49,9 +55,10 @@ local function bars_of(step, span)
           span,
           place
         )
+      end
     end
   end
-  local state = (step.result or step.status or { state = "Waiting" }).state
+  local state = state_of(step)
   if #bars == 0 or not step.result and not step.size then
     local last = tables.dig(step.units, 0, "entries")
     local from = last and math.max(last[#last].result.finished_at, step.time) or step.time
@@ -75,15 +82,11 @@ return function(run, history)
   )
   local rows = tables.map(history.order, function(name, i)
     local step = history.steps[name]
-    local after, state =
-      require("kflua.core").keys(not step.parent and step.after or {}),
-      (step.result or step.status or { state = "Waiting" }).state
-    local links = tables.map(
-      after,
-      function(other, k)
-        return k <= MAX_LINKS and { tag "a" { href = "#step-" .. (positions[other] or 0), other }, " " } or nil
-      end
-    )
+    local after, state = {}, state_of(step)
+    if step.after and not step.parent then after = core.keys(step.after) end
+    local links = tables.map(after, function(other, k)
+      if k <= MAX_LINKS then return { tag "a" { href = "#step-" .. (positions[other] or 0), other }, " " } end
+    end)
     return tag "tr" {
       id = "step-" .. i,
       class = step.parent and "trial" or "step",

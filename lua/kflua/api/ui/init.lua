@@ -6,6 +6,7 @@ local words = require "kflua.api.ui.words"
 
 local MAX_ITEM_RETRIES = 5 -- shown for each array
 local PROGRESS_SECONDS = 60
+local LEVEL_COLOURS = { error = "31", warn = "33" }
 local MARKS = { Succeeded = { "32", "✓" }, Failed = { "31", "✗" }, Cancelled = { "33", "–" } }
 
 ---@class kflua.Display
@@ -57,11 +58,15 @@ function Display:message(message)
   local level = message.level
   if level == "debug" and not self.settings.verbose or level == "info" and self.settings.quiet then return end
   local text = Log.text(message)
-  local colour = level == "error" and "31" or level == "warn" and "33" or not message.scripted and "2"
-  self:print(message, colour and self:paint(colour, text) or text)
+  if LEVEL_COLOURS[level] then
+    text = self:paint(LEVEL_COLOURS[level], text)
+  elseif not message.scripted then
+    text = self:paint("2", text)
+  end
+  self:print(message, text)
 end
 
---- A search's trials are left to the search to speak of.
+--- A search reports on its own trials, so their steps are shown only with --verbose.
 ---@private
 ---@param step kflua.Step
 ---@return boolean
@@ -87,13 +92,14 @@ function Display:say(step, text, mark)
     fields = { step = step.name, state = step.status.state, reason = step.status.reason },
   }
   local line = format.line(("%s: %s"):format(step.name, text))
-  self:print(message, self.live and mark and self:paint(mark[1], mark[2]) .. " " .. line or line)
+  if self.live and mark then line = self:paint(mark[1], mark[2]) .. " " .. line end
+  self:print(message, line)
 end
 
 ---@private
 ---@param step kflua.Step
 ---@return table
-function Display:memory(step)
+function Display:shown_of(step)
   self.shown[step] = self.shown[step] or { tenth = 0, time = core.now(), retries = 0 }
   return self.shown[step]
 end
@@ -103,7 +109,7 @@ end
 ---@param index? integer
 function Display:retrying(step, result, index)
   if self:hides(step) then return end
-  local shown = self:memory(step)
+  local shown = self:shown_of(step)
   shown.retries = shown.retries + 1
   if not index or shown.retries <= MAX_ITEM_RETRIES then
     self:say(step, words.retry(result, index), { "33", "↻" })
@@ -116,12 +122,15 @@ end
 function Display:changed(step)
   if self:hides(step) then return end
   if self.live and not step.result then return self.live:add(step) end
-  local shown, elapsed, progress = self:memory(step), core.now() - step.began, not step.result and step.progress
+  local shown, elapsed, progress = self:shown_of(step), core.now() - step.began, not step.result and step.progress
   local text = words.state(step, elapsed)
   -- An array that goes back and forth under a quota says so once for each reason.
-  local key = progress and step.status.state .. (step.status.reason or "") or "last"
-  if shown[key] ~= (progress and true or text) and text ~= "starting" then
-    shown[key] = progress and true or text
+  local key, value = "last", text
+  if progress then
+    key, value = step.status.state .. (step.status.reason or ""), "shown"
+  end
+  if shown[key] ~= value and text ~= "starting" then
+    shown[key] = value
     self:say(step, text, MARKS[step.status.state])
   end
   if not progress or step.kind ~= "array" then return end

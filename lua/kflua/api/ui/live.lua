@@ -44,9 +44,11 @@ end
 function Live:draw()
   local active, width = {}, 0
   for _, step in ipairs(self.steps) do
-    self.known[step] = not step.result or nil
-    if self.known[step] then
-      active[#active + 1], width = step, math.min(math.max(width, utf8.len(format.line(step.name)) or 0), NAME_WIDTH)
+    if step.result then
+      self.known[step] = nil
+    else
+      active[#active + 1] = step
+      width = math.min(math.max(width, utf8.len(format.line(step.name)) or 0), NAME_WIDTH)
     end
   end
   self.steps = active
@@ -57,9 +59,10 @@ function Live:draw()
       lines[i] = ("  and %d more\27[K\n"):format(#active - i + 1)
       break
     end
-    local name, is_running = format.line(step.name), step.status.state == "Running"
-    local mark = is_running and self.paint("36", SPINNER[core.now() // FRAME_SECONDS % #SPINNER + 1])
-      or self.paint("33", "…")
+    local name, mark = format.line(step.name), self.paint("33", "…")
+    if step.status.state == "Running" then
+      mark = self.paint("36", SPINNER[core.now() // FRAME_SECONDS % #SPINNER + 1])
+    end
     lines[i] = ("%s %s%s  %s\27[K\n"):format(
       mark,
       self.paint("1", name),
@@ -78,7 +81,8 @@ end
 ---@param step kflua.Step
 function Live:add(step)
   if self.known[step] or step.result or self.is_broken then return end
-  self.known[step], self.steps[#self.steps + 1] = true, step
+  self.known[step] = true
+  table.insert(self.steps, step)
   if self.ticker and not self.ticker:done() then return end
   self.ticker = core.spawn("daemon", function()
     while #self.steps > 0 do

@@ -6,8 +6,10 @@ local words = {}
 ---@param status kflua.Status
 ---@return string
 local function cause(status)
-  local reason, message = status.reason ~= "Error" and status.reason or nil, (status.message or ""):match("[^\n]+")
-  return table.concat({ reason or message, reason and message }, ": ")
+  local parts = {}
+  if status.reason ~= "Error" then parts[1] = status.reason end
+  parts[#parts + 1] = (status.message or ""):match("[^\n]+")
+  return table.concat(parts, ": ")
 end
 
 ---@param progress kflua.Progress

@@ -45,8 +45,8 @@ local MAX_BYTES = 64 << 20
 function policy.bounded(fn, ...)
   local ok, result = core.bounded(MAX_INSTRUCTIONS, MAX_BYTES, fn, ...)
   if ok then return true, result end
-  return false,
-    ok == nil and ("the policy passed its %s budget"):format(result) or "the policy failed: " .. tostring(result)
+  if ok == nil then return false, ("the policy passed its %s budget"):format(result) end
+  return false, "the policy failed: " .. tostring(result)
 end
 
 ---@param pods kflua.PodUse[]
@@ -55,8 +55,10 @@ local function containers_of(pods)
   local found = {}
   for _, pod in ipairs(pods) do
     for _, list in ipairs { "initContainers", "containers", "ephemeralContainers" } do
-      for i, container in ipairs(type(pod.spec[list]) == "table" and pod.spec[list] or {}) do
-        found[#found + 1] = { container = container, field = ("%s.%s[%d]"):format(pod.field, list, i - 1), pod = pod }
+      if type(pod.spec[list]) == "table" then
+        for i, container in ipairs(pod.spec[list]) do
+          found[#found + 1] = { container = container, field = ("%s.%s[%d]"):format(pod.field, list, i - 1), pod = pod }
+        end
       end
     end
   end
@@ -71,7 +73,7 @@ end
 ---@return any
 local function call(report, each, fn, object, options)
   local title = ("%s/%s"):format(report.object.kind, tables.dig(report.object, "metadata", "name") or "")
-  local function noter(list)
+  local function append_to(list)
     return function(_, message, field)
       list[#list + 1] = {
         policy = each.name,
@@ -85,8 +87,8 @@ local function call(report, each, fn, object, options)
     operation = options.operation or "create",
     old = core.copy(options.old),
     settings = core.copy(each.settings),
-    deny = noter(report.violations),
-    warn = noter(report.warnings),
+    deny = append_to(report.violations),
+    warn = append_to(report.warnings),
   }
   local ok, result = policy.bounded(function()
     ctx.pods = find_pods(object)
@@ -104,13 +106,17 @@ end
 function policy.run(policies, object, options)
   options = options or {}
   local report = { object = core.copy(object), violations = core.list(), warnings = core.list() }
-  for _, each in ipairs(options.only ~= "validate" and policies or {}) do
-    local replacement = each.mutate and call(report, each, each.mutate, report.object, options)
-    if type(replacement) == "table" and replacement.kind then report.object = replacement end
+  for _, each in ipairs(policies) do
+    if each.mutate and options.only ~= "validate" then
+      local replacement = call(report, each, each.mutate, report.object, options)
+      if type(replacement) == "table" and replacement.kind then report.object = replacement end
+    end
   end
   report.object = require("kflua.kube.shape")(report.object)
-  for _, each in ipairs(options.only ~= "mutate" and policies or {}) do
-    if each.validate then call(report, each, each.validate, core.copy(report.object), options) end
+  for _, each in ipairs(policies) do
+    if each.validate and options.only ~= "mutate" then
+      call(report, each, each.validate, core.copy(report.object), options)
+    end
   end
   report.allowed = #report.violations == 0
   return report
@@ -145,7 +151,8 @@ function policy.admit(policies, objects)
     tables.append(violations, report.violations)
     return report.object
   end)
-  return #violations == 0 and admitted or error(policy.denial(violations))
+  if #violations > 0 then error(policy.denial(violations)) end
+  return admitted
 end
 
 return policy
