@@ -53,7 +53,7 @@ describe("a fault in a task of the library", function()
   end)
 
   it("that follows a local container ends the step", function()
-    replace(require "kflua.backend.local.container", "ending", broken)
+    replace(require "kflua.backend.local.container", "terminated_state", broken)
     expect_fault(kf.run, options, function() kf.job({ name = "a", command = "true" }):wait() end)
   end)
 

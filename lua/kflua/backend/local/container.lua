@@ -1,6 +1,7 @@
 --- One container of a local pod: its folder, its variables, its process, and how it ended.
 local core = require "kflua.core"
 local files = require "kflua.base.files"
+local layout = require "kflua.backend.local.layout"
 local tables = require "kflua.base.tables"
 local validate = require "kflua.backend.local.validate"
 
@@ -29,7 +30,8 @@ end
 local function field_value(pod, path)
   local map, key = path:match("^metadata%.(%a+)%['(.*)'%]$")
   if map then return tables.dig(pod.metadata, map, key) or "" end
-  return path:find("^status%.%a+IP$") and "127.0.0.1" or core.patch.get(pod, "/" .. path:gsub("%.", "/")) or ""
+  if path:find("^status%.%a+IP$") then return "127.0.0.1" end
+  return core.patch.get(pod, "/" .. path:gsub("%.", "/")) or ""
 end
 
 ---@param pod table
@@ -45,8 +47,10 @@ local function variables_of(pod, spec, folder)
     elseif source.secretKeyRef then
       value = os.getenv(variable.name)
         or error(("the secret %s needs a variable of that name"):format(variable.name), 0)
+    elseif value == message_path then
+      value = layout.file(folder, spec.name, "message")
     else
-      value = value == message_path and ("%s.%s.message"):format(folder, spec.name) or expand(value, variables)
+      value = expand(value, variables)
     end
     variables[variable.name] = value
   end
@@ -92,8 +96,9 @@ local function working_folder(store, pod, spec, folder)
       core.fs.make_folder(folder .. "/" .. place)
     end
   end
-  if is_scratch then core.fs.make_folder(folder) end
-  return is_scratch and folder or spec.workingDir
+  if not is_scratch then return spec.workingDir end
+  core.fs.make_folder(folder)
+  return folder
 end
 
 --- Raises text if the container cannot be set up.
@@ -106,7 +111,7 @@ function container.start(node, pod, spec)
   local variables, work = variables_of(pod, spec, folder), working_folder(node.store, pod, spec, folder)
   local arguments = tables.append(tables.append({}, spec.command), spec.args)
   local strings =
-    { ("%s.%s.status"):format(folder, spec.name), ("%s.%s.log"):format(folder, spec.name), work, tostring(#arguments) }
+    { layout.file(folder, spec.name, "status"), layout.file(folder, spec.name, "log"), work, tostring(#arguments) }
   for _, argument in ipairs(arguments) do
     strings[#strings + 1] = expand(argument, variables)
   end
@@ -117,18 +122,21 @@ function container.start(node, pod, spec)
   return node.supervisors:run(strings)
 end
 
---- What a program has left there need not be a file that can be read, and a pipe would block for ever. The cause then
---- ends its log, and the message is one that is no JSON.
----@param prefix string Of the container's files.
+--- The termination message. It may be no plain file, and reading a pipe would block for ever. If it cannot be read, the
+--- cause is added to the log, and the message is text that is not JSON, which fails the step.
+---@param folder string
+---@param name string
 ---@return string?
-local function read_message(prefix)
+local function read_message(folder, name)
   local ok, text = pcall(function()
-    local path = prefix .. ".message"
+    local path = layout.file(folder, name, "message")
     local kind = core.fs.stat(path)
-    return kind and (kind == "file" and core.fs.read(path, 0, MAX_MESSAGE) or error("not a plain file", 0))
+    if not kind then return nil end
+    if kind ~= "file" then error("not a plain file", 0) end
+    return core.fs.read(path, 0, MAX_MESSAGE)
   end)
   if ok then return text end
-  pcall(core.fs.append, prefix .. ".log", ("kflua: $KFLUA_OUTPUT: %s\n"):format(text))
+  pcall(core.fs.append, layout.file(folder, name, "log"), ("kflua: $KFLUA_OUTPUT: %s\n"):format(text))
   return "unreadable"
 end
 
@@ -137,19 +145,19 @@ end
 ---@param name string
 ---@param report? string Read from the folder if it is not given.
 ---@return table?
-function container.ending(folder, name, report)
-  local code, time, problem = (report or core.fs.read(("%s.%s.status"):format(folder, name)) or ""):match(
-    "^(%d+) (%d+)%.(%d+ .*)\n"
-  )
+function container.terminated_state(folder, name, report)
+  report = report or core.fs.read(layout.file(folder, name, "status")) or ""
+  local code, seconds, micros, cause = report:match("^(%d+) (%d+)%.(%d+) (.*)\n")
   if not code then return nil end
-  local micros, cause = problem:match("^(%d+) (.*)$")
-  local message = cause ~= "" and cause or read_message(("%s.%s"):format(folder, name))
-  return {
-    exitCode = math.tointeger(tonumber(code)),
-    reason = cause ~= "" and "StartError" or code == "0" and "Completed" or "Error",
-    message = message and message ~= "" and core.valid_utf8(message) or nil,
-    finishedAt = core.time.format(time + micros / 1e6, 3),
-  }
+  local state = { exitCode = math.tointeger(tonumber(code)), finishedAt = core.time.format(seconds + micros / 1e6, 3) }
+  if cause ~= "" then
+    state.reason, state.message = "StartError", core.valid_utf8(cause)
+    return state
+  end
+  state.reason = code == "0" and "Completed" or "Error"
+  local message = read_message(folder, name)
+  if message and message ~= "" then state.message = core.valid_utf8(message) end
+  return state
 end
 
 return container

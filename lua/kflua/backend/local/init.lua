@@ -14,6 +14,7 @@ local validate = require "kflua.backend.local.validate"
 
 local SERVED = { "pods", "jobs", "configmaps", "services", "events" }
 local RUN_BY_NODE = { pods = true, jobs = true }
+local FIRST_STATUS = { pods = { phase = "Pending" }, jobs = core.object() }
 
 ---@class kflua.Local: kflua.Backend
 ---@field store kflua.Store
@@ -90,9 +91,10 @@ end
 ---@param request kflua.Request
 ---@return table
 function Local:get(request)
-  local plural, detail = request.resource.plural, (request.status_only or request.metadata_only) and "brief" or nil
+  local plural, detail = request.resource.plural, nil
+  if request.status_only or request.metadata_only then detail = "brief" end
   local object = self:found(request, self.store:get(plural, request.namespace, request.name, detail))
-  if RUN_BY_NODE[plural] and self.node:review(object) then
+  if RUN_BY_NODE[plural] and self.node:refresh(object) then
     object = self.store:get(plural, request.namespace, request.name)
   end
   return self:found(request, object)
@@ -110,7 +112,7 @@ function Local:list(request)
   local key, value = (query.labelSelector or ""):match("^([%w./_-]+)=([%w._-]+)")
   for object in self.store:each(plural, request.namespace, key and ('"%s":"%s"'):format(key, value), after) do
     local own = object.metadata
-    if RUN_BY_NODE[plural] and self.node:review(object) then
+    if RUN_BY_NODE[plural] and self.node:refresh(object) then
       object = self.store:get(plural, own.namespace, own.name)
     end
     if object and matches(object) then
@@ -122,6 +124,19 @@ function Local:list(request)
     end
   end
   return { metadata = metadata, items = items }
+end
+
+--- Raises a Conflict if a write names another version, or another uid, than the object has.
+---@param plural string
+---@param metadata table
+---@param current table
+local function check_unchanged(plural, metadata, current)
+  for _, field in ipairs { "resourceVersion", "uid" } do
+    if metadata[field] and metadata[field] ~= current[field] then
+      local message = 'Operation cannot be fulfilled on %s "%s": the object has been modified'
+      status.raise(409, "Conflict", message, plural, metadata.name)
+    end
+  end
 end
 
 --- Checks an object and fills in what the server owns. Gives it with the type of the change, if it is one.
@@ -136,17 +151,7 @@ function Local:admit(request, object, old)
   if (metadata.namespace or request.namespace) ~= request.namespace or old and metadata.name ~= old.metadata.name then
     status.raise(400, "BadRequest", "the name or namespace of the object does not match the request")
   end
-  for _, field in ipairs(old and { "resourceVersion", "uid" } or {}) do
-    if metadata[field] and metadata[field] ~= tables.dig(old, "metadata", field) then
-      status.raise(
-        409,
-        "Conflict",
-        'Operation cannot be fulfilled on %s "%s": the object has been modified',
-        plural,
-        metadata.name
-      )
-    end
-  end
+  if old then check_unchanged(plural, metadata, old.metadata) end
   if old and request.subresource == "status" then
     object = tables.merge(old, { status = object.status, metadata = tables.merge(old.metadata) })
   elseif old then
@@ -157,7 +162,7 @@ function Local:admit(request, object, old)
   else
     metadata.uid = core.random_hex(16):gsub("^(........)(....)(....)(....)", "%1-%2-%3-%4-")
     metadata.creationTimestamp, metadata.resourceVersion = core.time.format(), nil
-    object.status = plural == "pods" and { phase = "Pending" } or plural == "jobs" and core.object() or nil
+    object.status = core.copy(FIRST_STATUS[plural])
   end
   object.metadata.namespace = request.namespace
   local ok, problem = pcall(validate.object, object, old, self.runs_images)
@@ -183,10 +188,12 @@ end
 local function proposed(request, old)
   if request.patch_type == "json" then
     local ok, patched = pcall(core.patch.apply, old, request.body)
-    return ok and patched or status.raise(422, "Invalid", "%s", patched)
+    if not (ok and patched) then status.raise(422, "Invalid", "%s", patched) end
+    return patched
   end
   -- A merge also drops the nulls. Field managers are not kept, so an apply is a merge.
-  return core.patch.merge(request.verb == "patch" and old or nil, request.body)
+  if request.verb == "patch" then return core.patch.merge(old, request.body) end
+  return core.patch.merge(nil, request.body)
 end
 
 ---@private
@@ -220,9 +227,9 @@ function Local:remove(plural, object, options)
   local metadata, change = object.metadata, nil
   local function cascade()
     if options.propagationPolicy == "Orphan" then return end
-    self.owners:disown(metadata, function(its_plural, owned) self:remove(its_plural, owned, {}) end)
+    self.owners:take_dependents(metadata, function(its_plural, owned) self:remove(its_plural, owned, {}) end)
   end
-  -- No collector would finish what a kill has cut short, so an owner that can make nothing more goes last.
+  -- No garbage collector would delete the pods if kflua were killed in between, so a finished Job goes after them.
   local goes_last = plural == "jobs" and Node.has_ended(object)
   if goes_last then cascade() end
   local removed = self.store:edit(plural, object, function(current)
@@ -237,7 +244,7 @@ function Local:remove(plural, object, options)
   if plural == "pods" then
     if change == "DELETED" then self.node:remove_files(object) end
     if change == "TERMINATING" then
-      self.node:review(removed --[[@as table]])
+      self.node:refresh(removed --[[@as table]])
     end
     return removed
   end
@@ -266,7 +273,8 @@ function Local:delete(request)
   end
   local pid = RUN_BY_NODE[request.resource.plural] and self.node:stopped_owner(object)
   if pid then status.raise(409, "Conflict", "%s is run by %s", request.name, Store.stopped_advice(pid)) end
-  return not options.dryRun and self:remove(request.resource.plural, object, options) or object
+  if options.dryRun then return object end
+  return self:remove(request.resource.plural, object, options) or object
 end
 
 ---@private
@@ -289,7 +297,8 @@ function Local:request(request)
   if request.guard then request.guard() end
   if core.cancelled() then core.sleep(0) end
   local verb = request.verb
-  return ((verb == "get" or verb == "list" or verb == "delete") and self[verb] or self.write)(self, request)
+  if verb == "get" or verb == "list" or verb == "delete" then return self[verb](self, request) end
+  return self:write(request)
 end
 
 ---@param request kflua.Request

@@ -23,8 +23,10 @@ local function pod_for(object, index)
   })
   metadata.ownerReferences = { { apiVersion = "batch/v1", kind = "Job", name = name, uid = uid, controller = true } }
   template.spec.restartPolicy = "Never" -- a new pod stands in for a restart
-  for _, container in ipairs(index and template.spec.containers or {}) do
-    container.env = tables.append(container.env or {}, { { name = "JOB_COMPLETION_INDEX", value = tostring(index) } })
+  if index then
+    for _, container in ipairs(template.spec.containers) do
+      container.env = tables.append(container.env or {}, { { name = "JOB_COMPLETION_INDEX", value = tostring(index) } })
+    end
   end
   return { apiVersion = "v1", kind = "Pod", metadata = metadata, spec = template.spec }
 end
@@ -36,8 +38,8 @@ function job.conclude(object, failure)
   local now = core.time.format()
   local condition =
     tables.merge(failure, { type = failure and "Failed" or "Complete", status = "True", lastTransitionTime = now })
-  object.status.conditions, object.status.active, object.status.completionTime =
-    { condition }, nil, not failure and now or nil
+  object.status.conditions, object.status.active, object.status.completionTime = { condition }, nil, nil
+  if not failure then object.status.completionTime = now end
 end
 
 ---@param node kflua.Node
@@ -48,6 +50,8 @@ local function run_pods(node, object, counts, running)
   local spec = object.spec
   local width = spec.parallelism or 1
   tasks.each(spec.completions or width, width, function(i)
+    local index
+    if spec.completionMode == "Indexed" then index = i - 1 end
     repeat
       local exists = node.store:edit("jobs", object, function(current)
         current.status = tables.merge(current.status, counts, { active = 1 })
@@ -57,8 +61,7 @@ local function run_pods(node, object, counts, running)
         end
       end)
       if not exists then error { reason = "Deleted", message = "the Job was deleted" } end
-      local pod =
-        node.pods[node.create(pod_for(object, spec.completionMode == "Indexed" and i - 1 or nil)).metadata.uid]
+      local pod = node.pods[node.create(pod_for(object, index)).metadata.uid]
       running[pod] = true
       pod.task:join()
       running[pod] = nil

@@ -1,12 +1,14 @@
 --- The part of the local backend that runs things. Each process runs the pods and Jobs that it creates, and
 --- holds a lock, together with its supervisors, by which others can tell that they are still being run.
-local KEYS = require "kflua.base.labels"
 local Descriptors = require "kflua.backend.local.descriptors"
+local KEYS = require "kflua.base.labels"
 local Pod = require "kflua.backend.local.pod"
 local Semaphore = require "kflua.task.semaphore"
 local Supervisors = require "kflua.backend.local.supervisors"
 local core = require "kflua.core"
 local job = require "kflua.backend.local.job"
+local layout = require "kflua.backend.local.layout"
+local phase = require "kflua.base.phase"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
@@ -48,20 +50,20 @@ function Node.new(store, hooks)
   return setmetatable(tables.merge(hooks, fields), Node)
 end
 
---- A pod's scratch folder. Its containers' files lie beside it, as FOLDER.NAME.log and the like.
+--- A pod's scratch folder.
 ---@param pod table
 ---@return string
 function Node:folder_of(pod) return ("%s/pods/%s"):format(self.store.home, pod.metadata.uid) end
 
 --- Making a folder and removing it cost as much as a short pod does, so one that was left empty serves the next.
 ---@param pod table
-function Node:inherit_folder(pod)
+function Node:reuse_folder(pod)
   local spare = table.remove(self.spare_folders)
   if spare then pcall(core.fs.rename, spare, self:folder_of(pod)) end -- it may have gone with its pod
 end
 
 ---@param pod table It has ended.
-function Node:bequeath_folder(pod)
+function Node:recycle_folder(pod)
   local folder = self:folder_of(pod)
   local kind, _, mode = core.fs.stat(folder)
   if kind == "folder" and mode & OWNERS_RIGHTS == OWNERS_RIGHTS and #core.fs.list(folder) == 0 then
@@ -70,15 +72,7 @@ function Node:bequeath_folder(pod)
 end
 
 ---@param pod table
-function Node:remove_files(pod)
-  local folder = self:folder_of(pod)
-  for _, spec in ipairs(tables.append(tables.append({}, pod.spec.containers), pod.spec.initContainers)) do
-    for _, suffix in ipairs { "log", "message", "status" } do
-      core.fs.remove(("%s.%s.%s"):format(folder, spec.name, suffix))
-    end
-  end
-  core.fs.remove(folder)
-end
+function Node:remove_files(pod) layout.remove(self:folder_of(pod), pod.spec) end
 
 ---@param fn function
 ---@param ... any
@@ -105,7 +99,7 @@ function Node:claim(object)
     core.fs.make_folder(self.store.home .. "/pods", OWNERS_RIGHTS)
     self.lock = core.fs.lock(self.store.home .. "/nodes/" .. id)
     self.supervisors = Supervisors.new(self.lock)
-    self.id = self.lock:try() and id or nil
+    if self.lock:try() then self.id = id end
     self.listening = self.store.journal:listen(nil, function(plural, _, type, json)
       if plural ~= "pods" or type ~= "TERMINATING" then return end
       local metadata = core.json.decode(json).metadata
@@ -128,7 +122,7 @@ end
 ---@return table|boolean? ending A Job's final condition.
 function Node.has_ended(object)
   if object.kind == "Job" then return core.condition(object, "Complete") or core.condition(object, "Failed") end
-  return object.status.phase == "Succeeded" or object.status.phase == "Failed"
+  return phase.has_ended(object)
 end
 
 --- Deletes a finished Job when its TTL is up.
@@ -176,13 +170,13 @@ end
 --- Ends all that a dead process had left running.
 ---@private
 ---@param id string
-function Node:bury(id)
+function Node:reap_dead_node(id)
   local succeeded, hint = {}, ('"%s":"%s"'):format(KEYS.node, id)
   for pod in self.store:each("pods", nil, hint) do
     if not Node.has_ended(pod) then
       pod = self.store:edit("pods", pod, function(current)
-        if not Node.has_ended(current) then Pod.settle(current, self:folder_of(current)) end
-        return current.metadata.deletionTimestamp and "DELETED" or nil
+        if not Node.has_ended(current) then Pod.finish_orphan(current, self:folder_of(current)) end
+        if current.metadata.deletionTimestamp then return "DELETED" end
       end) or pod
       if pod.metadata.deletionTimestamp then self:remove_files(pod) end
     end
@@ -194,38 +188,39 @@ function Node:bury(id)
       self.store:edit("jobs", object, function(current)
         current.status.succeeded = succeeded[current.metadata.uid]
         local complete = (current.status.succeeded or 0) >= (current.spec.completions or current.spec.parallelism or 1)
-        job.conclude(
-          current,
-          not complete and { reason = "DriverStopped", message = "it was stopped with kflua" } or nil
-        )
+        if complete then
+          job.conclude(current)
+        else
+          job.conclude(current, { reason = "DriverStopped", message = "it was stopped with kflua" })
+        end
       end)
     end
   end
 end
 
---- Brings up to date what a pod or Job that was just read says of itself.
+--- Updates a pod or Job that was just read: it ends one whose process has died, and deletes a Job whose TTL is up.
 ---@param object table
 ---@return boolean changed Whether it must be read again.
-function Node:review(object)
+function Node:refresh(object)
   if Node.has_ended(object) then return object.kind == "Job" and self:expire(object) end
   local id = tables.dig(object.metadata, "annotations", KEYS.node)
   if id and id == self.id and self.failure then error(self.failure, 0) end -- for those who were not watching yet
   if not id or id == self.id then return false end
   if not self:is_alive(id) then
-    local ok, err = tasks.try(self.bury, self, id)
+    local ok, err = tasks.try(self.reap_dead_node, self, id)
     if ok then return true end
     if not tables.dig(err, "disk_full") and not core.is_error(err, "Unavailable") then error(err, 0) end
     -- A store that cannot be written is still read.
-    if object.kind == "Pod" then Pod.settle(object, self:folder_of(object)) end
+    if object.kind == "Pod" then Pod.finish_orphan(object, self:folder_of(object)) end
     return false
   end
-  if not self.probed[id] then -- nothing tells of a process's death
+  if not self.probed[id] then -- no event reports the death of another process, so it is polled
     self.probed[id] = true
     self:spawn(function()
       repeat
         core.sleep(PROBE_SECONDS)
       until not self:is_alive(id)
-      self:bury(id)
+      self:reap_dead_node(id)
     end)
   end
   return false
@@ -243,7 +238,9 @@ function Node:close()
   self.supervisors:close()
   self.listening:close()
   self.lock:close()
-  pcall(function() return self:is_alive(self.id) or self:bury(self.id) end) -- else the next reader does
+  pcall(function() -- if this fails, the next process to read them does it
+    if not self:is_alive(self.id) then self:reap_dead_node(self.id) end
+  end)
   self.id = nil
 end
 

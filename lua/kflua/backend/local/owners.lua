@@ -1,6 +1,7 @@
 --- Which of a store's objects belong to which. One scan finds out and the journal keeps it true, so that deleting a
 --- run of thousands of jobs does not read every file for each.
 local core = require "kflua.core"
+local tables = require "kflua.base.tables"
 
 local HINT = '"ownerReferences"'
 
@@ -30,16 +31,19 @@ end
 
 ---@private
 function Owners:catch_up()
-  local function hear(plural, _, type, json)
+  local function on_change(plural, _, type, json)
     if type ~= "DELETED" and json:find(HINT, 1, true) then
       self:note(plural, core.decode_object(json, "brief").metadata)
     end
   end
   if self.version then
-    local ok, reached = pcall(self.store.journal.replay, self.store.journal, self.version, hear)
-    self.version = ok and reached or nil -- the journal may not go back so far
+    local ok, reached = pcall(self.store.journal.replay, self.store.journal, self.version, on_change)
+    if ok then
+      self.version = reached
+      return
+    end
+    self.version = nil -- the journal does not go back so far
   end
-  if self.version then return end
   local version = self.store:version()
   self.owned = {}
   for _, plural in ipairs(self.plurals) do
@@ -53,12 +57,12 @@ end
 --- Calls `fn` with each object that the owner has, and forgets them.
 ---@param owner table Its metadata.
 ---@param fn fun(plural: string, object: table)
-function Owners:disown(owner, fn)
+function Owners:take_dependents(owner, fn)
   self:catch_up()
   for _, key in ipairs(core.keys(self.owned[owner.uid] or {})) do
     local plural, name = key:match("^(.-)/(.*)$")
     local object = self.store:get(plural, owner.namespace, name, "brief", owner.uid)
-    for _, reference in ipairs(object and object.metadata.ownerReferences or {}) do
+    for _, reference in ipairs(tables.dig(object, "metadata", "ownerReferences") or {}) do
       if reference.uid == owner.uid then
         fn(plural, object --[[@as table]])
       end

@@ -2,6 +2,8 @@
 local KEYS = require "kflua.base.labels"
 local container = require "kflua.backend.local.container"
 local core = require "kflua.core"
+local layout = require "kflua.backend.local.layout"
+local phase = require "kflua.base.phase"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
@@ -47,7 +49,11 @@ local function status_of(spec, states, is_over)
   end
   local status =
     { initContainerStatuses = statuses(spec.initContainers), containerStatuses = statuses(spec.containers) }
-  status.phase = is_over and (succeeded and "Succeeded" or "Failed") or started and "Running" or "Pending"
+  if is_over then
+    status.phase = succeeded and "Succeeded" or "Failed"
+  else
+    status.phase = started and "Running" or "Pending"
+  end
   status.conditions = {
     { type = "PodScheduled", status = "True" },
     { type = "Ready", status = status.phase == "Running" and "True" or "False" },
@@ -58,11 +64,12 @@ end
 --- Ends a pod whose kflua has died, by what its supervisors wrote down.
 ---@param pod table It is changed.
 ---@param folder string
-function Pod.settle(pod, folder)
+function Pod.finish_orphan(pod, folder)
   local states, disrupted = {}, false
-  for i, spec in ipairs(tables.append(tables.append({}, pod.spec.containers), pod.spec.initContainers)) do
-    local ending, before = container.ending(folder, spec.name), tables.named(pod.status.containerStatuses, spec.name)
-    disrupted = disrupted or i == 1 and not ending
+  for _, spec in ipairs(layout.containers(pod.spec)) do
+    local ending, before =
+      container.terminated_state(folder, spec.name), tables.named(pod.status.containerStatuses, spec.name)
+    if spec == pod.spec.containers[1] and not ending then disrupted = true end
     states[spec.name] = { terminated = ending or killed() }
     states[spec.name].terminated.startedAt = tables.dig(before, "state", "running", "startedAt")
       or pod.metadata.creationTimestamp
@@ -77,11 +84,11 @@ end
 ---@private
 ---@param status table
 function Pod:publish(status)
-  local is_over = status.phase == "Succeeded" or status.phase == "Failed"
+  local is_over = phase.is_terminal(status.phase)
   status.startTime, status.reason = self.start_time, self.reason
   local current = self.node.store:edit("pods", self.object, function(pod)
     pod.status = status
-    return is_over and pod.metadata.deletionTimestamp and "DELETED" or nil
+    if is_over and pod.metadata.deletionTimestamp then return "DELETED" end
   end)
   self.object.status = status
   if is_over and (not current or current.metadata.deletionTimestamp) then self.node:remove_files(self.object) end
@@ -119,7 +126,7 @@ function Pod:start_container(spec)
   core.spawn("vital", function()
     local report = supervisor.channel:read()
     if not report then self.node.supervisors:dismiss(supervisor) end
-    local ending = container.ending(self.node:folder_of(self.object), spec.name, report or "") or killed()
+    local ending = container.terminated_state(self.node:folder_of(self.object), spec.name, report or "") or killed()
     ending.startedAt = started
     self.states[spec.name], self.channels[spec.name] = { terminated = ending }, nil
     self.changed:notify()
@@ -154,7 +161,8 @@ end
 --- Waits for the cores that the pod asks for. One that wants more than there are runs alone.
 ---@private
 ---@return kflua.Closable?
-function Pod:admit()
+function Pod:admit_cpu()
+  if self.stopping then return nil end
   local wanted = 0
   for _, spec in ipairs(self.object.spec.containers) do
     wanted = wanted
@@ -174,9 +182,10 @@ end
 ---@private
 ---@return kflua.Closable?
 function Pod:admit_descriptors()
+  if self.stopping then return nil end
   local spec, descriptors = self.object.spec, self.node.descriptors
   local claim = {
-    count = #spec.containers + #(spec.initContainers or {}),
+    count = #layout.containers(spec),
     in_gang = tables.dig(self.object.metadata, "annotations", KEYS.gang) ~= nil,
     supervisors = self.node.supervisors,
   }
@@ -206,10 +215,10 @@ end
 ---@package
 function Pod:run()
   local spec = self.object.spec
-  local _ <close> = not self.stopping and self:admit() or nil
-  local _ <close> = not self.stopping and self:admit_descriptors() or nil
+  local _ <close> = self:admit_cpu()
+  local _ <close> = self:admit_descriptors()
   self.start_time = now()
-  self.node:inherit_folder(self.object)
+  self.node:reuse_folder(self.object)
   local deadline, may_go_on = core.now() + (spec.activeDeadlineSeconds or math.huge), true
   for _, init in ipairs(spec.initContainers or {}) do
     if may_go_on and not self.stopping then self:run_containers({ init }, deadline) end
@@ -217,7 +226,7 @@ function Pod:run()
   end
   if may_go_on and not self.stopping then self:run_containers(spec.containers, deadline) end
   self:publish(status_of(spec, self.states, true))
-  self.node:bequeath_folder(self.object)
+  self.node:recycle_folder(self.object)
   while self.supervisors[1] do
     self.node.supervisors:release(table.remove(self.supervisors))
   end

@@ -83,7 +83,9 @@ end
 ---@return fun(): table?
 function Store:each(plural, namespace, hint, after)
   local keys, position = {}, 0
-  for _, space in ipairs(namespace and { namespace } or core.fs.list(self.home .. "/objects") or {}) do
+  local namespaces = { namespace }
+  if not namespace then namespaces = core.fs.list(self.home .. "/objects") or {} end
+  for _, space in ipairs(namespaces) do
     for _, name in ipairs(core.fs.list(self:folder(plural, space)) or {}) do
       if not after or space .. "/" .. name > after then keys[#keys + 1] = space .. "/" .. name end
     end
@@ -106,7 +108,7 @@ function Store.stopped_advice(pid)
   return ("pid %d, which is stopped: continue it (fg, or kill -CONT %d), or end it"):format(pid, pid)
 end
 
---- A driver has work to lose, so it outwaits a stopped holder for longer than a command does.
+--- If the lock's holder is stopped, a driver waits longer than a command does, because it has work to lose.
 ---@private
 ---@param lock kflua.core.Lock
 ---@param purpose "read"|"write"
@@ -152,11 +154,12 @@ end
 --- that holds the lock. A store that cannot be locked is read all the same.
 ---@return integer
 function Store:version()
-  local is_locked, lock = false, nil
+  local held
   if self.lock or core.fs.stat(self.home .. "/lock") then
-    is_locked, lock = tasks.try(self.take_lock, self, "read")
+    local ok, lock = tasks.try(self.take_lock, self, "read")
+    if ok then held = lock end
   end
-  local _ <close> = is_locked and lock or nil
+  local _ <close> = held
   return self.journal:size()
 end
 

@@ -1,6 +1,7 @@
 --- The local backend's watches and logs.
 local Inbox = require "kflua.task.inbox"
 local core = require "kflua.core"
+local layout = require "kflua.backend.local.layout"
 local selector = require "kflua.kube.selector"
 local status = require "kflua.kube.status"
 local tables = require "kflua.base.tables"
@@ -15,6 +16,8 @@ local PIECE = 256 << 10
 ---@param failures table<kflua.Inbox, true> Gets this watch's inbox, for errors of the node.
 ---@return kflua.Stream<kflua.WatchEvent>
 function streams.watch(store, request, failures)
+  local detail
+  if request.status_only then detail = "brief" end
   local inbox, matches, wanted = Inbox.new(), selector.matcher(request.query), request.resource.plural
   local version = math.tointeger(tonumber(tables.dig(request.query, "resourceVersion") or ""))
   local listening = store.journal:listen(version, function(plural, namespace, type, json)
@@ -28,11 +31,11 @@ function streams.watch(store, request, failures)
       local change = inbox:pop()
       if change.err then error(change.err, 0) end
       if change.type == "EXPIRED" then status.raise(410, "Expired", "the watch fell too far behind") end
-      local ok, object = pcall(core.decode_object, change.json, request.status_only and "brief" or nil)
+      local ok, object = pcall(core.decode_object, change.json, detail)
       if ok and matches(object) then
         return { type = change.type == "TERMINATING" and "MODIFIED" or change.type, object = object }
       end
-      -- It may have had the labels until now. A cache passes over the deletion of what it does not hold.
+      -- It may have matched before this change. If it did not, a cache ignores the deletion.
       if ok and change.type == "MODIFIED" then return { type = "DELETED", object = object } end
     end
   end
@@ -72,10 +75,10 @@ function streams.logs(backend, request)
   end
   local pod = backend:request(tables.merge(request, { verb = "get", status_only = true }))
   local name, folder = query.container or pod.spec.containers[1].name, backend.node:folder_of(pod)
-  if not (tables.named(pod.spec.containers, name) or tables.named(pod.spec.initContainers, name)) then
+  if not tables.named(layout.containers(pod.spec), name) then
     status.raise(400, "BadRequest", "container %s is not valid for pod %s", name, request.name)
   end
-  local path = ("%s.%s.log"):format(folder, name)
+  local path = layout.file(folder, name, "log")
   local offset = query.tailLines and tail_offset(path, query.tailLines) or 0
 
   local changed, is_over, watcher, listening = core.signal(), not query.follow or backend.node.has_ended(pod), nil, nil
@@ -88,13 +91,13 @@ function streams.logs(backend, request)
   if not is_over then
     core.fs.append(path, "") -- only what exists can be watched
     watcher = core.fs.watch(path, changed)
-    local function look_again()
+    local function reread_pod()
       local current = backend.store:get("pods", pod.metadata.namespace, pod.metadata.name, "brief")
       is_over = is_over or not current or current.metadata.uid ~= pod.metadata.uid or has_ended(current)
     end
-    local function hear(plural, _, type, json)
+    local function on_change(plural, _, type, json)
       if type == "EXPIRED" then
-        look_again()
+        reread_pod()
       elseif plural == "pods" and json:find(pod.metadata.uid, 1, true) then
         is_over = is_over or type == "DELETED" or has_ended(core.json.decode(json))
       else
@@ -103,12 +106,12 @@ function streams.logs(backend, request)
       changed:notify()
     end
     local journal, version = backend.store.journal, math.tointeger(tonumber(pod.metadata.resourceVersion))
-    local ok, result = pcall(journal.listen, journal, version, hear)
+    local ok, result = pcall(journal.listen, journal, version, on_change)
     if ok then
       listening = result
     elseif core.is_error(result, "Expired") then -- the journal no longer goes back to the pod's last change
-      listening = journal:listen(nil, hear)
-      look_again()
+      listening = journal:listen(nil, on_change)
+      reread_pod()
     else
       error(result, 0)
     end
@@ -118,7 +121,8 @@ function streams.logs(backend, request)
       local piece = core.fs.read(path, offset, PIECE) or ""
       offset = offset + #piece
       if piece ~= "" and not is_over then core.sleep(0) end -- a job that floods must not starve the others
-      if piece ~= "" or is_over then return piece ~= "" and piece or nil end
+      if piece ~= "" then return piece end
+      if is_over then return nil end
       changed:wait()
     end
   end

@@ -1,5 +1,6 @@
 --- What the local backend accepts: the API server's basic rules, and the subset of a pod that it can run.
 local core = require "kflua.core"
+local layout = require "kflua.backend.local.layout"
 local names = require "kflua.kube.names"
 local tables = require "kflua.base.tables"
 
@@ -53,7 +54,7 @@ end
 ---@return string? problem
 function validate.pod(spec, runs_images)
   if #(tables.dig(spec, "containers") or {}) == 0 then return "spec.containers: Required value" end
-  for _, container in ipairs(tables.append(tables.append({}, spec.initContainers), spec.containers)) do
+  for _, container in ipairs(layout.containers(spec)) do
     if container.image and not runs_images then
       return ("it names the image %s, and no cluster is configured; --local runs its command on this machine"):format(
         container.image
