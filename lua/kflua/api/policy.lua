@@ -53,8 +53,10 @@ function api.check(policies, object, options)
   check.argument("kf.policy.check: the policies", policies, check.table)
   if type(policies.validate or policies.mutate) == "function" then policies = { policies } end
   local list = tables.map(policies, function(given, i) return resolve(given, "policy " .. i, options.settings) end)
-  for name, given in tables.sorted(not policies[1] and policies or nil) do
-    list[#list + 1] = resolve(given, name, options.settings)
+  if not policies[1] then
+    for name, given in tables.sorted(policies) do
+      list[#list + 1] = resolve(given, name, options.settings)
+    end
   end
   return policy.run(list, object, options)
 end

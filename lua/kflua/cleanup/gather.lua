@@ -24,8 +24,11 @@ local function resources_for(session, rules)
   for _, rule in ipairs(rules) do
     for _, word in ipairs(rule.kinds) do
       local ok, resource = tasks.try(resources.by_name, backend, NO_KINDS[word] and "configmaps" or word)
-      if ok then add(resource) end
-      if not ok then session.log:write("warn", ("the cleanup rule %s: %s"):format(rule.name, tostring(resource))) end
+      if ok then
+        add(resource)
+      else
+        session.log:write("warn", ("the cleanup rule %s: %s"):format(rule.name, tostring(resource)))
+      end
     end
   end
   return wanted
@@ -46,7 +49,9 @@ local function folders(home, namespace)
     }
     list[#list + 1] = { kind = "Folder", holds = holds, metadata = metadata }
   end
-  for _, place in ipairs(namespace and { namespace } or core.fs.list(home .. "/workspaces") or {}) do
+  local namespaces = { namespace }
+  if not namespace then namespaces = core.fs.list(home .. "/workspaces") or {} end
+  for _, place in ipairs(namespaces) do
     for _, id in ipairs(core.fs.list(("%s/workspaces/%s"):format(home, place)) or {}) do
       add(
         ("%s/workspaces/%s/%s"):format(home, place, id),
@@ -62,51 +67,66 @@ local function folders(home, namespace)
   return list
 end
 
+--- Of a run's ConfigMaps, only the header's data is read.
+---@param object table
+local function trim(object)
+  if tables.dig(object.metadata, "labels", KEYS.run) and not tables.dig(object.data, "format") then
+    object.data, object.binaryData = nil, nil
+  end
+end
+
+--- A custom resource that the user may not list counts as having no objects.
+---@param backend kflua.Backend
+---@param resource kflua.Resource
+---@param namespace? string
+---@return table[]
+local function list_objects(backend, resource, namespace)
+  local request = { resource = resource }
+  -- The folder of local logs is shared by all namespaces, so every pod is needed to tell which logs have an owner.
+  local needs_all = backend.name == "local" and resource.kind == "Pod"
+  if resource.namespaced and not needs_all then request.namespace = namespace end
+  local ok, list = tasks.try(pages.all, backend, request, trim)
+  if ok then return list end
+  if core.is_error(list, "Forbidden") and resource.group:find("%.") then return {} end
+  error(list, 0)
+end
+
+---@param object table
+---@return boolean
+local function is_made_by_kflua(object)
+  local labels = object.metadata.labels or {}
+  return (labels[KEYS.run] or labels[KEYS.submitted]) ~= nil
+end
+
 ---@param session kflua.Session
 ---@param rules table[]
 ---@param options { selector?: string, all_namespaces?: boolean }
 ---@return table[] objects
 ---@return table<table, true> eligible The others are there only so that the rules see who owns what.
 return function(session, rules, options)
-  local backend, all, chosen, eligible = session:backend(), {}, {}, {}
-  local namespace = not options.all_namespaces and backend.namespace or nil
-  local matches = selector.matcher { labelSelector = options.selector or "" }
-  local home = backend.name == "local" and backend --[[@as kflua.Local]].store.home
-  -- The folders first, and below the headers last, so that nothing is seen without an owner that was made before it.
-  local objects = home and not options.selector and folders(home, namespace) or {}
+  local backend, objects, all, chosen, eligible = session:backend(), {}, {}, {}, {}
+  local namespace, matches = nil, is_made_by_kflua
+  if not options.all_namespaces then namespace = backend.namespace end
+  if options.selector then matches = selector.matcher { labelSelector = options.selector } end
+  -- Folders are listed first and run headers last. An owner is made before what it owns, so no owner is missed.
+  if backend.name == "local" and not options.selector then
+    objects = folders(backend --[[@as kflua.Local]].store.home, namespace)
+  end
   for _, folder in ipairs(objects) do
     eligible[folder] = true
   end
   local wanted = resources_for(session, rules)
-  local order = tables.map(core.keys(wanted), function(key) return key ~= "/configmaps" and wanted[key] or nil end)
-  for _, resource in ipairs(tables.append(order, { wanted["/configmaps"] })) do
-    local request = {
-      resource = resource,
-      namespace = resource.namespaced and not (home and resource.kind == "Pod") and namespace or nil,
-    }
-    local ok, list = tasks.try(pages.all, backend, request, function(object)
-      if tables.dig(object.metadata, "labels", KEYS.run) and not tables.dig(object.data, "format") then
-        object.data, object.binaryData = nil, nil
-      end
-    end)
-    if not ok and not (core.is_error(list, "Forbidden") and resource.group:find("%.")) then error(list, 0) end
-    tables.append(all, ok and list or nil)
+  for key, resource in tables.sorted(wanted) do
+    if key ~= "/configmaps" then tables.append(all, list_objects(backend, resource, namespace)) end
   end
+  tables.append(all, list_objects(backend, wanted["/configmaps"], namespace))
   for _, object in ipairs(all) do
-    local labels = object.metadata.labels or {}
     local is_here = not namespace or (object.metadata.namespace or namespace) == namespace
-    chosen[object.metadata.uid] = is_here
-      and (
-        options.selector and matches(object)
-        or not options.selector and (labels[KEYS.run] or labels[KEYS.submitted])
-      )
+    chosen[object.metadata.uid] = is_here and matches(object)
   end
   for _, object in ipairs(all) do
-    eligible[object] = (
-      chosen[object.metadata.uid] or chosen[tables.dig(object.metadata, "ownerReferences", 1, "uid") or ""]
-    )
-        and true
-      or nil
+    local owner = tables.dig(object.metadata, "ownerReferences", 1, "uid") or ""
+    if chosen[object.metadata.uid] or chosen[owner] then eligible[object] = true end
   end
   return tables.append(objects, all), eligible
 end

@@ -3,6 +3,7 @@ local Scripts = require "kflua.session.scripts"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
+local errors = require "kflua.base.errors"
 local plan = require "kflua.cleanup.plan"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -32,9 +33,8 @@ function cleanup.rules(settings, only)
   return tables.map(session.scripts:list("cleanup"), function(script)
     local rule = Scripts.load("cleanup", script)
     local configured = entries[script.name] or Scripts.settings_for(rule.settings, entry_for(script.name, {}))
-    return (not next(wanted) or wanted[script.name])
-        and tables.merge(rule, { name = script.name, configured = configured })
-      or nil
+    if next(wanted) and not wanted[script.name] then return nil end
+    return tables.merge(rule, { name = script.name, configured = configured })
   end)
 end
 
@@ -65,12 +65,27 @@ function cleanup.find(rules, options)
   end
   local objects, eligible = require("kflua.cleanup.gather")(session, rules, options)
   rules = tables.map(check.argument("kf.cleanup.find: the rules", rules, check.list(check.table)), function(rule, i)
-    local function decide(object, ctx) return eligible[object] and rule.decide(object, ctx) or nil end
+    local function decide(object, ctx)
+      if not eligible[object] then return nil end
+      local verdict = rule.decide(object, ctx)
+      return verdict or nil -- a rule may say false
+    end
     return tables.merge({ name = tostring(i) }, rule, { decide = decide })
   end)
   local person
   if options.mine then person = require("kflua.record.origin").person(session) end
   return (plan(rules, objects, core.time.now(), session.scripts, person))
+end
+
+---@param client kflua.Client
+---@param action kflua.CleanupAction
+local function delete(client, action)
+  local metadata = action.object.metadata
+  if action.kind == "Folder" and client.is_local then return core.fs.remove(metadata.name) end
+  local preconditions = { uid = metadata.uid }
+  -- A run that has been resumed since it was judged has another version.
+  if action.kind == "run" then preconditions.resource_version = metadata.resourceVersion end
+  client:delete(action.object, metadata.name, preconditions)
 end
 
 --- Deletes the very objects that were judged. Each action gets `deleted`, or an `error`, but in a dry run.
@@ -80,22 +95,12 @@ function cleanup.apply(actions)
   if Session.current().dry_run then return true end
   local client, failures = Session.current():client(), 0
   tasks.each(#actions, 8, function(i)
-    local action, metadata = actions[i], actions[i].object.metadata
-    local ok, err
-    if action.kind == "Folder" and client.is_local then
-      ok, err = tasks.try(core.fs.remove, metadata.name)
-    else -- a run that has been resumed since has another version
-      local version = action.kind == "run" and metadata.resourceVersion or nil
-      ok, err = tasks.try(
-        client.delete,
-        client,
-        action.object,
-        metadata.name,
-        { uid = metadata.uid, resource_version = version }
-      )
+    local ok, err = tasks.try(errors.ignore_not_found, delete, client, actions[i])
+    actions[i].deleted, actions[i].error = ok, nil
+    if not ok then
+      actions[i].error = tostring(err)
+      failures = failures + 1
     end
-    action.deleted = ok or core.is_error(err, "NotFound")
-    action.error, failures = not action.deleted and tostring(err) or nil, failures + (action.deleted and 0 or 1)
   end)
   return failures == 0
 end
@@ -116,8 +121,9 @@ function cleanup.run(rules, options)
     if problem then
       session.log:write("error", ("%s %s was not deleted: %s"):format(action.kind, action.name, problem))
     end
-    rows[i + 1], action.object =
-      { action.kind, action.namespace or "", action.name, action.user or "-", action.rule, action.reason or "" }, nil
+    rows[i + 1] =
+      { action.kind, action.namespace or "", action.name, action.user or "-", action.rule, action.reason or "" }
+    action.object = nil
   end
   session:show(actions, function() return actions[1] and rows or "there is nothing to delete\n" end)
   if actions[1] and not acts then

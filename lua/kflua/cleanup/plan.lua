@@ -3,6 +3,7 @@ local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local header = require "kflua.record.header"
 local origin = require "kflua.record.origin"
+local phase = require "kflua.base.phase"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 
@@ -40,7 +41,8 @@ local dig = tables.dig
 ---@return number?
 local function end_time(object)
   local latest = dig(object, "status", "completionTime") or ""
-  for _, list in ipairs(latest == "" and { "conditions", "containerStatuses" } or {}) do
+  if latest ~= "" then return core.time.parse(latest) end
+  for _, list in ipairs { "conditions", "containerStatuses" } do
     for _, each in ipairs(dig(object, "status", list) or {}) do
       local time = dig(each, "lastTransitionTime") or dig(each, "state", "terminated", "finishedAt") or ""
       if time > latest then latest = time end
@@ -61,9 +63,7 @@ local function facts_of(object, now, scripts)
     facts.finished_at = facts.run.finished_at
   elseif kind then
     facts.status = kind.state(object)
-    facts.finished_at = (facts.status.state == "Succeeded" or facts.status.state == "Failed")
-        and (end_time(object) or now)
-      or nil
+    if phase.is_terminal(facts.status.state) then facts.finished_at = end_time(object) or now end
   end
   return facts
 end
@@ -88,7 +88,7 @@ local function relate(all)
     local owner = dig(metadata, "ownerReferences", 1)
     facts.owner = owner and index[owner.uid or key_of(owner.kind, metadata.namespace, owner.name)]
     if facts.owner and facts.status and not facts.finished_at then facts.owner.is_busy = true end
-    ended[#ended + 1] = facts.finished_at and not facts.owner and facts or nil
+    if facts.finished_at and not facts.owner then ended[#ended + 1] = facts end
   end
   table.sort(ended, function(a, b) return a.finished_at > b.finished_at end)
   for _, facts in ipairs(ended) do
@@ -172,6 +172,32 @@ local function origin_of(facts)
   end
 end
 
+--- The first rule's delete, or else the `after` that is soonest.
+---@param rules table[]
+---@param facts kflua.CleanupFacts
+---@param ctx table
+---@param from? kflua.Origin
+---@return kflua.CleanupAction?
+local function action_for(rules, facts, ctx, from)
+  local object, soonest = facts.object, nil
+  for _, rule in ipairs(rules) do
+    local verdict = ask(rule, facts, ctx)
+    if verdict then
+      local action = tables.merge(verdict, {
+        rule = rule.name,
+        user = from and from.user,
+        kind = facts.run and "run" or object.kind,
+        namespace = object.metadata.namespace,
+        name = facts.run and facts.run.id or object.metadata.name,
+        object = object,
+      })
+      if action.action then return action end
+      if not soonest or action.after < soonest.after then soonest = action end
+    end
+  end
+  return soonest
+end
+
 ---@param rules table[]
 ---@param objects table[]
 ---@param now number
@@ -181,30 +207,23 @@ end
 ---@return kflua.CleanupAction[] later
 return function(rules, objects, now, scripts, person)
   local all = tables.map(objects, function(object) return facts_of(object, now, scripts) end)
-  local index, doomed, later = relate(all), {}, core.list()
+  local index, deletes, later = relate(all), {}, core.list()
   for _, facts in ipairs(all) do
-    local object, soonest = facts.object, nil
-    local metadata = object.metadata
+    local metadata, from = facts.object.metadata, origin_of(facts)
     local ctx = { now = now, find = function(kind, name) return index[key_of(kind, metadata.namespace, name)] end }
-    local from = origin_of(facts)
     local is_spared = metadata.deletionTimestamp
       or is_driven(facts)
       or person and not origin.is_same_person(from, person)
-    for _, rule in ipairs(not is_spared and rules or {}) do
-      local verdict = not doomed[facts] and ask(rule, facts, ctx)
-      local action = verdict
-        and tables.merge(verdict, {
-          rule = rule.name,
-          user = from and from.user,
-          kind = facts.run and "run" or object.kind,
-          namespace = metadata.namespace,
-          name = facts.run and facts.run.id or metadata.name,
-          object = object,
-        })
-      if action and action.action then doomed[facts] = action end
-      if action and action.after and (not soonest or action.after < soonest.after) then soonest = action end
+    local action = not is_spared and action_for(rules, facts, ctx, from)
+    if action and action.action then
+      deletes[facts] = action
+    elseif action then
+      later[#later + 1] = action
     end
-    later[#later + 1] = not doomed[facts] and soonest or nil
   end
-  return tables.map(all, function(facts) return not doomed[facts.owner or false] and doomed[facts] or nil end), later
+  local outermost = tables.map(all, function(facts)
+    local goes_with_owner = facts.owner and deletes[facts.owner]
+    if not goes_with_owner then return deletes[facts] end
+  end)
+  return outermost, later
 end

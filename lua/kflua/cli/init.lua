@@ -34,7 +34,8 @@ local function share_terminal(display)
   end
   ---@diagnostic disable-next-line: duplicate-set-field
   function io.write(...) -- luacheck: ignore 122
-    display:yield(not tostring(select(select("#", "", ...), "", ...)):find("\n$"))
+    local last = select(-1, "", ...)
+    display:yield(not tostring(last):find("\n$"))
     return write(...)
   end
 end
@@ -103,7 +104,8 @@ local function run_pipeline(call, path)
     local output = Run.current(""):session().settings.output
     if value ~= nil and output and not Run.current(""):session().dry_run then require("kflua").show(value) end
   end)
-  return ok, not ok and result or nil
+  if ok then return true end
+  return false, result
 end
 
 ---@param call kflua.Invocation
@@ -138,7 +140,10 @@ local function dispatch(call, words)
   local at = 1
   while words[at] and words[at]:find("^%-.") do
     local word = words[at]
-    if word == "--version" then return true, not io.stdout:write("kflua ", core.version, "\n") end
+    if word == "--version" then
+      io.stdout:write("kflua ", core.version, "\n")
+      return true, 0
+    end
     if word == "--help" or word == "-h" then break end
     at = flags.take(words, at, call.layer)
       or error(
@@ -152,7 +157,8 @@ local function dispatch(call, words)
 
   local commands = require "kflua.cli.commands"
   if not word or word == "--help" or word == "-h" or word == "help" then
-    (word and io.stdout or io.stderr):write(commands.parser(scripts):get_help(), "\n")
+    local stream = word and io.stdout or io.stderr
+    stream:write(commands.parser(scripts):get_help(), "\n")
     return true, word and 0 or 2
   end
   local script = commands.find(scripts, word)

@@ -2,7 +2,7 @@
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local header = require "kflua.record.header"
-local luggage = require "kflua.remote.payload"
+local payload = require "kflua.remote.payload"
 local names = require "kflua.kube.names"
 local naming = require "kflua.record.naming"
 local origin = require "kflua.record.origin"
@@ -53,8 +53,8 @@ local function job_spec(run, bundle, name, run_id)
     env = {
       field("POD", "metadata.name"),
       field("JOB", "metadata.labels['batch.kubernetes.io/job-name']"),
-      { name = "XDG_CONFIG_HOME", value = WORKDIR .. "/" .. luggage.CONFIG },
-      { name = "KFLUA_PATH", value = WORKDIR .. "/" .. luggage.PATH },
+      { name = "XDG_CONFIG_HOME", value = WORKDIR .. "/" .. payload.CONFIG },
+      { name = "KFLUA_PATH", value = WORKDIR .. "/" .. payload.PATH },
       { name = origin.VARIABLE, value = literal(core.json.encode(run:origin(), { sorted = true })) },
     },
   }
@@ -65,7 +65,8 @@ local function job_spec(run, bundle, name, run_id)
     mounts = tables.append({ work }, bundle:mounts(name, WORKDIR)),
     spec = { restartPolicy = "Never", serviceAccountName = settings.driver_account or DEFAULT_ACCOUNT },
   }
-  local labels = run_id == name and { [KEYS.run] = run_id, [KEYS.step] = naming.DRIVER_STEP } or nil
+  local labels -- a schedule's runs have no id yet, so their drivers label themselves
+  if run_id == name then labels = { [KEYS.run] = run_id, [KEYS.step] = naming.DRIVER_STEP } end
   return {
     backoffLimit = MAX_RESTARTS,
     podFailurePolicy = FAILURE_POLICY,
@@ -80,9 +81,10 @@ end
 ---@return table
 local function put(backend, manifest, owner)
   local metadata = manifest.metadata
-  metadata.ownerReferences = owner
-    and owner.metadata.uid
-    and { { apiVersion = owner.apiVersion, kind = owner.kind, name = owner.metadata.name, uid = owner.metadata.uid } }
+  if owner and owner.metadata.uid then
+    metadata.ownerReferences =
+      { { apiVersion = owner.apiVersion, kind = owner.kind, name = owner.metadata.name, uid = owner.metadata.uid } }
+  end
   local resource = resources.by_type(backend, manifest.apiVersion, manifest.kind)
   local request = {
     verb = "create",
@@ -99,7 +101,7 @@ local function put(backend, manifest, owner)
   return backend:request(tables.merge(place, { verb = "patch", patch_type = "merge", body = request.body }))
 end
 
---- A schedule is named after its script, as somebody else's or another project's may be.
+--- A schedule is named after its script, so another person's or another project's may have the same name.
 ---@param run kflua.Run
 ---@param name string
 local function guard_schedule(run, name)
@@ -110,19 +112,19 @@ local function guard_schedule(run, name)
   local theirs = ok and origin.of(found)
   local mine = run:origin() --[[@as kflua.Origin]]
   if not theirs or origin.is_same_person(theirs, mine) and theirs.path == mine.path then return end
-  local news = ("the CronJob %s was made by %s"):format(name, origin.describe(theirs, mine))
+  local message = ("the CronJob %s was made by %s"):format(name, origin.describe(theirs, mine))
   if not session.settings.run_id then
     error(
-      core.error("Usage", ("%s; --run-id gives yours another name, and --run-id %s replaces it"):format(news, name))
+      core.error("Usage", ("%s; --run-id gives yours another name, and --run-id %s replaces it"):format(message, name))
     )
   end
-  run.log:write("warn", news .. "; replacing it")
+  run.log:write("warn", message .. "; replacing it")
 end
 
 ---@param run kflua.Run
 ---@param bundle kflua.Bundle
 ---@return string id
----@return string news
+---@return string message
 local function schedule(run, bundle)
   local backend, settings = run:backend(), run:session().settings
   local name = settings.run_id or names.slug(run.options.script:gsub("%.lua$", ""), 40)
@@ -141,7 +143,7 @@ end
 ---@param run kflua.Run
 ---@param bundle kflua.Bundle
 ---@return string id
----@return string news
+---@return string message
 local function launch(run, bundle)
   local backend, found = run:backend(), run:identify()
   local summary = found and header.summary(found, core.time.now())
@@ -199,9 +201,10 @@ local function submit(run, path)
       )
     end
   end
-  local id, news = (settings.schedule and schedule or launch)(run, luggage.pack(run))
+  local start = settings.schedule and schedule or launch
+  local id, message = start(run, payload.pack(run))
   if not session.dry_run then
-    run.log:write("info", news)
+    run.log:write("info", message)
     require("kflua").show({ id = id }, function() return id .. "\n" end)
   end
   exit(0)
@@ -211,7 +214,7 @@ end
 ---@param run kflua.Run
 ---@param fn function
 ---@param ... any
-local function decisively(run, fn, ...)
+local function abort_on_error(run, fn, ...)
   local ok, err = pcall(fn, ...)
   if not ok then run:abort(err) end
   tasks.unwrap(ok, err)
@@ -220,12 +223,12 @@ end
 --- Hands the run over to the cluster, and does not return.
 ---@param run kflua.Run
 ---@param path string
-function remote.submit(run, path) decisively(run, submit, run, path) end
+function remote.submit(run, path) abort_on_error(run, submit, run, path) end
 
 --- The first thing that a remote driver does. A run that was cancelled stays so, though its Job tries again.
 ---@param run kflua.Run
 function remote.take_over(run)
-  decisively(run, function()
+  abort_on_error(run, function()
     local backend, settings = run:backend(), run:session().settings
     local found = header.get(backend, settings.run_id --[[@as string]])
     if found and found.data.finished then exit(found.data.state == "Succeeded" and 0 or 1) end

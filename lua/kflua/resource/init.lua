@@ -1,13 +1,14 @@
 --- kf.resource: the declarative life of one object, of any kind. Its id is "namespace/name".
-local wait_for_job = require "kflua.resource.wait_for_job"
 local KEYS = require "kflua.base.labels"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
 local diff = require "kflua.resource.diff"
+local errors = require "kflua.base.errors"
 local shape = require "kflua.kube.shape"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
+local wait_for_job = require "kflua.resource.wait_for_job"
 
 ---@class kflua.resource
 local resource = { describe = require "kflua.resource.describe" }
@@ -56,7 +57,8 @@ end
 local function parse_id(id)
   local namespace, name = check.argument("kf.resource: the id", id, check.text):match("^([^/]*)/([^/]+)$")
   if not name then core.misuse(("kf.resource: '%s' is not an id such as namespace/name"):format(id)) end
-  return name, { namespace = namespace ~= "" and namespace or nil }
+  if namespace == "" then return name, {} end
+  return name, { namespace = namespace }
 end
 
 ---@param object table
@@ -78,10 +80,13 @@ local function normalize(given, mutates)
   for _, field in ipairs(SERVERS_OWN) do
     manifest.metadata[field] = nil
   end
-  for key, text in pairs(manifest.kind == "Secret" and manifest.stringData or {}) do
-    manifest.data = core.patch.merge(manifest.data or core.object(), { [key] = core.base64_encode(text) })
+  if manifest.kind == "Secret" then
+    for key, text in pairs(manifest.stringData or {}) do
+      manifest.data = core.patch.merge(manifest.data or core.object(), { [key] = core.base64_encode(text) })
+    end
+    manifest.stringData = nil
   end
-  manifest.status, manifest.stringData = nil, manifest.kind ~= "Secret" and manifest.stringData or nil
+  manifest.status = nil
   local outline = core.json.encode(diff.outline(manifest), { sorted = true })
   if #outline > 128 << 10 then
     outline = core.json.encode(diff.outline { metadata = manifest.metadata }, { sorted = true })
@@ -100,8 +105,7 @@ end
 local function read(call, kind, id, given)
   local options, client = begin(call, given)
   local name, place = parse_id(id)
-  local ok, object = tasks.try(within, options.timeout, client.get, client, kind, name, place)
-  return ok and object or not core.is_error(object, "NotFound") and error(object, 0) or nil
+  return errors.ignore_not_found(within, options.timeout, client.get, client, kind, name, place)
 end
 
 --- Nil if it does not exist.
@@ -178,7 +182,8 @@ end
 ---@return kflua.PatchOperation[] patch It holds only for the version that was read.
 local function changes_to(wanted, live)
   local ok, before = pcall(core.json.decode, tables.dig(live.metadata, "annotations", KEYS.applied) or "{}")
-  local changes = diff.changes(wanted, live, ok and before or nil)
+  if not ok then before = nil end
+  local changes = diff.changes(wanted, live, before)
   local patch = tables.map(
     changes,
     function(change) return { op = change.op, path = change.path, value = change.value } end
@@ -209,6 +214,7 @@ local function presentable(kind, changes)
   end)
 end
 
+--- The API server has no reason code for an immutable field, so only its message tells.
 ---@param err any
 ---@return boolean
 local function is_immutable(err)
@@ -239,9 +245,12 @@ function resource.plan(manifest, given)
   local accepted, reply =
     tasks.try(within, options.timeout, client.patch, client, live, live.metadata.name, patch, { dry_run = true })
   if not accepted and not is_immutable(reply) and not core.is_error(reply, "Conflict") then error(reply, 0) end
-  plan.action, plan.reason = is_immutable(reply) and "replace" or "update", is_immutable(reply) and reply.message or nil
-  if accepted and core.equal(reply, live) then -- the server would rewrite it to what is there
-    plan.action, plan.changes = "none", core.list()
+  if is_immutable(reply) then
+    plan.action, plan.reason = "replace", reply.message
+  elseif accepted and core.equal(reply, live) then -- the server would rewrite it to what is there
+    plan.changes = core.list()
+  else
+    plan.action = "update"
   end
   return plan
 end
