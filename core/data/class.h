@@ -21,6 +21,16 @@ static inline void kf_new_class(lua_State *L, const char *type, const luaL_Reg *
     lua_pop(L, 1);
 }
 
+/* The same for a type whose release runs Lua, and so is for a scope's end alone and not for the collector. */
+static inline void kf_new_scoped_class(lua_State *L, const char *type, const luaL_Reg *methods,
+                                       lua_CFunction release) {
+    kf_new_class(L, type, methods, NULL);
+    luaL_getmetatable(L, type);
+    lua_pushcfunction(L, release);
+    lua_setfield(L, -2, "__close");
+    lua_pop(L, 1);
+}
+
 /* Pushes a zeroed userdata of a type: the owner comes first, and the resource after it. */
 static inline void *kf_new_object(lua_State *L, size_t size, int user_values, const char *type) {
     void *object = memset(lua_newuserdatauv(L, size, user_values), 0, size);

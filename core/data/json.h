@@ -16,6 +16,9 @@ kf_detail kf_check_detail(lua_State *L, int index);
 /* Pushes the value. text[size] must be a NUL. */
 void kf_json_decode(lua_State *L, const char *text, size_t size, kf_detail detail);
 
+/* Pushes the text of the value at index. */
+void kf_json_encode(lua_State *L, int index);
+
 void kf_open_json_decode(lua_State *L);
 void kf_open_json_encode(lua_State *L);
 

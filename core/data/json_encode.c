@@ -202,25 +202,34 @@ static void write_value(encoder *e, const place *at) {
     lua_pop(L, 1);
 }
 
-/* Pushes the first argument as text. */
-static int encode(encoder *e) {
+/* Pushes the value at index as text. */
+static int encode(encoder *e, int index) {
     lua_State *L = e->L;
+    index = lua_absindex(L, index);
     kf_push_mark(L, KF_OBJECT);
     e->object_mark = lua_topointer(L, -1);
-    lua_settop(L, 1);
+    lua_pop(L, 1);
     kf_buffer_init(L, &e->out);
-    lua_pushvalue(L, 1);
+    lua_pushvalue(L, index);
     write_value(e, NULL);
     kf_buffer_push(&e->out);
     kf_buffer_release(&e->out);
+    lua_remove(L, -2);
     return 1;
+}
+
+void kf_json_encode(lua_State *L, int index) {
+    encoder e;
+    e.L = L, e.sorted = e.marks_floats = false, e.indent = e.depth = 0;
+    encode(&e, index);
 }
 
 /* core.encode_exact(value) writes 1.0 apart from 1, for what Lua is to read back. Kubernetes needs 1. */
 static int encode_exact(lua_State *L) {
     encoder e;
     e.L = L, e.sorted = false, e.marks_floats = true, e.indent = e.depth = 0;
-    return encode(&e);
+    lua_settop(L, 1);
+    return encode(&e, 1);
 }
 
 /* json.encode(value, [{ sorted, indent }]) */
@@ -238,7 +247,8 @@ static int json_encode(lua_State *L) {
         lua_getfield(L, 2, "sorted");
         e.indent = (int)indent, e.sorted = indent > 0 || lua_toboolean(L, -1);
     }
-    return encode(&e);
+    lua_settop(L, 1);
+    return encode(&e, 1);
 }
 
 void kf_open_json_encode(lua_State *L) {

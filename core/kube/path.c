@@ -1,13 +1,12 @@
 /* The path and query of an API request. Whatever a name holds, it stays one segment. */
 #include "data/buffer.h"
+#include "data/class.h"
 #include "data/error.h"
 #include "data/number.h"
 #include "data/value.h"
 #include "kube/kube.h"
 
 #include <lauxlib.h>
-
-enum { REQUEST = 1, RESOURCE }; /* stack slots */
 
 /* Pops a value, and adds it percent-encoded. */
 static void add_escaped(lua_State *L, kf_buffer *out) {
@@ -37,36 +36,73 @@ static void add_segment(lua_State *L, kf_buffer *out, int table, const char *fie
     add_escaped(L, out);
 }
 
-/* core.api_path(request) */
-static int api_path(lua_State *L) {
-    kf_buffer out;
-    lua_settop(L, REQUEST);
-    lua_getfield(L, REQUEST, "resource");
-    kf_buffer_init(L, &out);
-    lua_getfield(L, RESOURCE, "group");
+static void add_resource_path(lua_State *L, kf_buffer *out, int request) {
+    int resource = lua_gettop(L) + 1;
+    lua_getfield(L, request, "resource");
+    lua_getfield(L, resource, "group");
     if (lua_rawlen(L, -1) > 0) {
-        add_segment(L, &out, RESOURCE, "group", "/apis/");
+        add_segment(L, out, resource, "group", "/apis/");
     } else {
-        kf_buffer_add_text(&out, "/api");
+        kf_buffer_add_text(out, "/api");
     }
-    add_segment(L, &out, RESOURCE, "version", "/");
-    add_segment(L, &out, REQUEST, "namespace", "/namespaces/");
-    add_segment(L, &out, RESOURCE, "plural", "/");
-    add_segment(L, &out, REQUEST, "name", "/");
-    add_segment(L, &out, REQUEST, "subresource", "/");
-    if (lua_getfield(L, REQUEST, "query") != LUA_TTABLE) return kf_buffer_push(&out);
+    add_segment(L, out, resource, "version", "/");
+    add_segment(L, out, request, "namespace", "/namespaces/");
+    add_segment(L, out, resource, "plural", "/");
+    add_segment(L, out, request, "name", "/");
+    add_segment(L, out, request, "subresource", "/");
+}
+
+/* Pops a value. The name is at index. */
+static void add_parameter(lua_State *L, kf_buffer *out, int name, char *separator) {
+    kf_buffer_add_char(out, *separator);
+    *separator = '&';
+    lua_pushvalue(L, name);
+    add_escaped(L, out);
+    kf_buffer_add_char(out, '=');
+    add_escaped(L, out);
+}
+
+/* A list gives its parameter once for each element. */
+static void add_query(lua_State *L, kf_buffer *out, int query) {
+    int name = lua_gettop(L) + 1, value = name + 1;
     char separator = '?';
-    for (lua_pushnil(L); lua_next(L, -2); separator = '&') {
-        kf_buffer_add_char(&out, separator);
-        lua_pushvalue(L, -2);
-        add_escaped(L, &out);
-        kf_buffer_add_char(&out, '=');
-        add_escaped(L, &out);
+    for (lua_pushnil(L); lua_next(L, query); lua_settop(L, name)) {
+        if (!lua_istable(L, value)) {
+            add_parameter(L, out, name, &separator);
+            continue;
+        }
+        for (lua_Integer i = 1; lua_rawgeti(L, value, i) != LUA_TNIL; i++)
+            add_parameter(L, out, name, &separator);
     }
-    return kf_buffer_push(&out);
+}
+
+const char *kf_push_api_path(lua_State *L, int request) {
+    kf_buffer out;
+    request = lua_absindex(L, request);
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    kf_buffer_init(L, &out);
+    if (lua_getfield(L, request, "path") == LUA_TSTRING) {
+        if (*lua_tostring(L, -1) != '/')
+            kf_raise(L, "Invalid", "a path begins with a slash"); /* or names a host */
+        kf_buffer_add_text(&out, lua_tostring(L, -1));
+    } else {
+        add_resource_path(L, &out, request);
+    }
+    if (lua_getfield(L, request, "query") == LUA_TTABLE) add_query(L, &out, lua_gettop(L));
+    kf_buffer_push(&out);
+    lua_replace(L, out.slot);
+    lua_settop(L, out.slot);
+    return lua_tostring(L, -1);
+}
+
+/* kube.path(request) */
+static int api_path(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    kf_push_api_path(L, 1);
+    return 1;
 }
 
 void kf_open_path(lua_State *L) {
-    lua_pushcfunction(L, api_path);
-    lua_setfield(L, -2, "api_path");
+    static const luaL_Reg functions[] = {{"path", api_path}, {0}};
+    kf_set_library(L, "kube", functions);
 }

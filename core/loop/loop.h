@@ -60,6 +60,9 @@ double kf_now(void);
 
 void kf_signal_init(kf_signal *signal);
 
+/* Pushes a signal, as core.signal does. */
+kf_signal *kf_push_signal(lua_State *L);
+
 /* The signal that core.signal made, at index. */
 kf_signal *kf_check_signal(lua_State *L, int index);
 
@@ -74,6 +77,11 @@ void kf_await(lua_State *L, kf_signal *signal, double deadline, lua_KContext ctx
 
 /* Raises if the current task is cancelled: for a wait point that may find its result without waiting. */
 void kf_check_cancelled(lua_State *L);
+
+/* Replaces a function and its arguments with a task that has no parent, and will call it. */
+void kf_spawn_daemon(lua_State *L, int argument_count);
+
+void kf_cancel_task(lua_State *L, int index);
 
 /* The deadline for an optional argument that gives seconds from now. */
 double kf_opt_deadline(lua_State *L, int index);

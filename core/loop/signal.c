@@ -25,9 +25,14 @@ static int core_sleep(lua_State *L) {
     return sleep_k(L, LUA_OK, false);
 }
 
-static int core_signal(lua_State *L) {
+kf_signal *kf_push_signal(lua_State *L) {
     kf_signal *self = kf_new_object(L, sizeof *self, 0, SIGNAL_TYPE);
     kf_signal_init(self);
+    return self;
+}
+
+static int core_signal(lua_State *L) {
+    kf_push_signal(L);
     return 1;
 }
 

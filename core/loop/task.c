@@ -265,6 +265,16 @@ static kf_task *spawn(lua_State *L, kf_role role, int argument_count) {
     return task;
 }
 
+void kf_spawn_daemon(lua_State *L, int argument_count) { spawn(L, KF_DAEMON, argument_count); }
+
+void kf_cancel_task(lua_State *L, int index) {
+    kf_task *task = luaL_checkudata(L, index, TASK_TYPE);
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    kf_push_error(L, "Cancelled", "cancelled");
+    cancel(L, task);
+    lua_pop(L, 1);
+}
+
 /* core.spawn(role, fn, ...) -> task */
 static int core_spawn(lua_State *L) {
     static const char *const roles[] = {"child", "vital", "step", "scope", "daemon", NULL};

@@ -20,13 +20,23 @@
 ---@field subresource? string
 ---@field query? table<string, any> By the API's names: labelSelector, limit, dryRun, follow, ...
 ---@field body? table An object, a patch or DeleteOptions. A backend never changes it.
----@field patch_type? "json"|"merge"|"apply"
+---@field patch_type? "json"|"merge"|"strategic"|"apply"
 ---@field managed_fields? boolean Keeps them in the reply.
 ---@field metadata_only? boolean The rest of the reply is not needed.
 ---@field unread? boolean None of the reply is needed.
 ---@field status_only? boolean A pod's command, variables, volumes and tolerations are not needed.
 ---@field skip_policies? boolean It is about kflua's own records, which policies do not judge.
 ---@field urgent? boolean It must not queue behind other requests.
+---@field once? boolean It must not be repeated if it may have arrived.
+---@field path? string In place of the resource: escaped, and with no query. This and the next eight are for a cluster alone.
+---@field method? string In place of the verb.
+---@field accept? string
+---@field content_type? string
+---@field headers? string[] Further lines.
+---@field raw? boolean The reply may be any JSON, or text.
+---@field is_lasting? boolean A stream that holds its connection for long, and so takes none of the pool's.
+---@field upgrade? boolean A stream whose answer is 101, and then another protocol.
+---@field stream_seconds? number A stream's time limit.
 ---@field guard? fun() Called before each try; it may wait, or raise.
 
 ---@class kflua.Stream<T>: { next: (fun(self: any): T?), close: fun(self: any) }

@@ -1,11 +1,9 @@
 ---@meta _
---- core/http, core/kube, core/wait, core/search, core/local and core/host.
+--- core/http, core/wait's polling, core/search, core/local and core/host.
 
 ---@class kflua.core
 ---@field http_session fun(settings: kflua.core.HttpSettings): kflua.core.HttpSession
 ---@field listen fun(ip: string, port: integer): kflua.core.Listener, integer
----@field api_path fun(request: kflua.Request): string
----@field cache kflua.core.cache
 ---@field state_machine fun(pending: any[], target: any[], hits?: integer, misses?: integer, min_interval?: number, poll_interval?: number): kflua.core.Machine
 ---@field condition fun(object: table, type: string, status?: string, must_be_current?: boolean): table?
 ---@field split_lines fun(text: string): string[], string The whole lines, and the rest.
@@ -49,12 +47,6 @@
 ---@class kflua.core.Listener
 ---@field accept fun(self): kflua.core.Socket
 ---@field close fun(self)
-
----@alias kflua.Listener fun(type: string, object: table, key: string)
-
----@class kflua.core.cache
----@field apply fun(objects: table<string, table>, tell: kflua.Listener, type: string, object: table)
----@field replace fun(objects: table<string, table>, tell: kflua.Listener, items: table[])
 
 ---@class kflua.core.Machine
 ---@field judge fun(self, object: any, state: any): "done"|"pending"|"missing"|"unexpected", number, integer

@@ -100,14 +100,20 @@ cluster.describe("own", "the client", function()
   it("uses a renewed credential at once, and not after another wait in the queue", function()
     local front <close> = proxy.start()
     local kubeconfig = proxy.kubeconfig(box, { server = front.url }, proxy.brief_user(box, 3600))
-    local transport = require("kflua.kube.transport").new(
+    local connection = require("kflua.kube.connection")(
       require("kflua.kube.kubeconfig").load { kubeconfig = kubeconfig },
-      require("kflua.session.settings").load {},
+      { request_rate = 1, request_timeout = 30, outage_timeout = 60 },
       require("kflua.base.log").new(function() end)
     )
-    function transport.pace() front.set { replies = { 401 } } end -- each wait outlasts the token
-    assert.truthy(transport:get("/version").gitVersion)
-    transport:close()
+    local function get() return connection:request { path = "/version" } end
+    front.set { replies = { 401, 401, 401 } }
+    local first, queue = kf.spawn(get), {}
+    for i = 1, 1000 do
+      queue[i] = kf.spawn(get)
+    end
+    assert.truthy(kf.timeout(300, first.wait, first).gitVersion)
+    kf.map(queue, first.cancel)
+    connection:close()
   end)
 
   it("waits for a token file to be renewed after an outage, but not without one", function()

@@ -135,8 +135,13 @@ describe("a fault in a task of the library", function()
       local map = create_map("owner")
       local loop = start { owns = { "pods" }, reconcile = function(_, owned) seen = #owned end }
       shell.eventually("the first pass", function() return seen == 0 end, PATIENCE)
-      loop.owned.pods:stop(core.error("Forbidden", "broken on purpose"))
-      loop.owned.pods:close()
+      local watch = loop.owned.pods
+      watch:listen(
+        "*",
+        function(type) return type == "ERROR" or error(core.error("Forbidden", "broken on purpose")) end
+      )
+      create_pod("first", "true")
+      shell.eventually("the watch to fail", function() return watch.failure end, PATIENCE)
       local owner = { apiVersion = "v1", kind = "ConfigMap", name = "owner", uid = map.metadata.uid, controller = true }
       session:client():patch(create_pod("a", "true"), "a", { metadata = { ownerReferences = { owner } } })
       shell.eventually("a pass that sees the pod", function() return seen == 1 end, PATIENCE)

@@ -17,7 +17,7 @@ local wait = require "kflua.kube.wait"
 ---@field is_local boolean Whether it is the local backend's.
 ---@field owns_backend? boolean It is not a session's, so `close` closes it.
 ---@field package backend kflua.Backend
----@field private waits table<string, kflua.SharedCache>
+---@field private waits kflua.core.Shares
 local Client = { __name = "kflua.Client" }
 Client.__index = Client
 

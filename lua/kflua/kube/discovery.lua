@@ -28,16 +28,16 @@ end
 
 --- Servers before 1.30 need a request for each version of each group. One that is down is passed over.
 ---@param found kflua.Resource[]
----@param transport kflua.Transport
+---@param connection kflua.core.Connection
 ---@param root string
 ---@param index table
-local function add_one_by_one(found, transport, root, index)
+local function add_one_by_one(found, connection, root, index)
   local versions, lists = tables.append({}, index.versions), {}
   for _, group in ipairs(index.groups or {}) do
     tables.append(versions, tables.map(group.versions, function(version) return version.groupVersion end))
   end
   tasks.each(#versions, 8, function(i)
-    local ok, list = tasks.try(tasks.timeout, 5, transport.get, transport, root .. "/" .. versions[i])
+    local ok, list = tasks.try(tasks.timeout, 5, connection.request, connection, { path = root .. "/" .. versions[i] })
     lists[i] = ok and list.resources or {}
   end)
   for i, list in ipairs(lists) do
@@ -58,16 +58,16 @@ local function add_one_by_one(found, transport, root, index)
   end
 end
 
----@param transport kflua.Transport
+---@param connection kflua.core.Connection
 ---@return kflua.Resource[]
-return function(transport)
+return function(connection)
   local found = {}
   for _, root in ipairs { "/api", "/apis" } do
-    local index = transport:get(root, AGGREGATED)
+    local index = connection:request { path = root, accept = AGGREGATED }
     if index.kind == "APIGroupDiscoveryList" then
       add_aggregated(found, index.items or {})
     else
-      add_one_by_one(found, transport, root, index)
+      add_one_by_one(found, connection, root, index)
     end
   end
   return found

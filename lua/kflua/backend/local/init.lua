@@ -280,7 +280,7 @@ end
 ---@private
 ---@param request kflua.Request
 function Local:check(request)
-  core.api_path { resource = request.resource, namespace = request.namespace, name = request.name } -- no name leaves its folder
+  core.kube.path { resource = request.resource, namespace = request.namespace, name = request.name } -- no name leaves its folder
   for _, plural in ipairs(SERVED) do
     if request.resource == resources.known[plural] then
       if (request.subresource or "status") == "status" then return end

@@ -77,7 +77,7 @@ static int machine_judge(lua_State *L) {
     return 3;
 }
 
-void kf_open_machine(lua_State *L) {
+void kf_open_polling(lua_State *L) {
     static const luaL_Reg methods[] = {{"judge", machine_judge}, {0}};
     kf_new_class(L, MACHINE_TYPE, methods, NULL);
     lua_pushcfunction(L, machine_new);
