@@ -260,6 +260,20 @@ describe("metrics", function()
     assert.same({ {}, { 9 } }, { curve_of("a", "loss: 9\r"), curve_of("b", "loss: 9\r") })
   end)
 
+  it("have a curve of the first 300 reports that count, if it is asked for", function()
+    local meter = Meter.new()
+    meter:keep_curve("loss")
+    meter:add("loss", 0, "spelt")
+    for value = 1, 400 do
+      meter:add("loss", value)
+      meter:add("other", value)
+    end
+    local curve = meter.curves.loss
+    assert.same({ 300, 1, 300 }, { #curve, curve[1], curve[300] })
+    assert.is_nil(meter.curves.other)
+    assert.same({ { min = 1, max = 400, latest = 400 }, {} }, { meter:summary("loss"), meter:summary("absent") })
+  end)
+
   it("reach Katib's collectors a redrawn line at a time", function()
     local function finder(kind, source)
       return collector.finder({ collector = { kind = kind }, source = source }, { objectiveMetricName = "loss" })

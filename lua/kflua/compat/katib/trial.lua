@@ -1,5 +1,6 @@
 --- The life of a Trial under the controller. Its Experiment speaks to it, and hears from it, by annotations.
 local KEYS = require "kflua.base.labels"
+local Meter = require "kflua.engine.metrics.meter"
 local collector = require "kflua.compat.katib.collector"
 local condition = require "kflua.compat.katib.condition"
 local conditions = require "kflua.controller.conditions"
@@ -21,13 +22,13 @@ local EVENTS = {
 }
 
 ---@param objective table
----@param observation kflua.Observation
+---@param meter kflua.Meter
 ---@return table
-local function observation_of(objective, observation)
+local function observation_of(objective, meter)
   local function text(value) return value and core.number_text(value) or "unavailable" end
   return {
     metrics = tables.map(objective.metricStrategies, function(strategy)
-      local seen = observation.metrics[strategy.name] or {}
+      local seen = meter:summary(strategy.name)
       return { name = strategy.name, min = text(seen.min), max = text(seen.max), latest = text(seen.latest) }
     end),
   }
@@ -36,10 +37,10 @@ end
 --- The type and the message of the condition that ends a trial whose run has.
 ---@param spec table
 ---@param outcome kflua.Status
----@param observation kflua.Observation
+---@param meter kflua.Meter
 ---@return string
 ---@return string
-local function ending_of(spec, outcome, observation)
+local function ending_of(spec, outcome, meter)
   local name, detail =
     spec.objective.objectiveMetricName, outcome.message and ". Job message: " .. outcome.message or ""
   if outcome.state == "Failed" then return "Failed", "Trial has failed" .. detail end
@@ -47,7 +48,7 @@ local function ending_of(spec, outcome, observation)
     objective = name,
     strategy = tables.dig(tables.named(spec.objective.metricStrategies, name), "value") or "latest",
   }
-  local seen = observation.metrics[name] or {}
+  local seen = meter:summary(name)
   if
     decide.value(experiment --[[@as any]], seen)
   then
@@ -60,7 +61,7 @@ end
 ---@param trial table
 ---@param run? table
 ---@param now number
----@param observe fun(): kflua.Observation
+---@param observe fun(): kflua.Meter
 ---@return kflua.Plan
 return function(trial, run, now, observe)
   local spec, status, notes = trial.spec, trial.status or {}, trial.metadata.annotations or {}
@@ -89,8 +90,9 @@ return function(trial, run, now, observe)
     plan.create = { template.runnable(trial) }
     return plan
   end
-  local observation = run and (outcome or stop or is_watched) and observe() or { metrics = {}, curve = {} }
-  local curve = table.concat(tables.map(observation.curve, core.number_text), " ")
+  local meter = Meter.new()
+  if run and (outcome or stop or is_watched) then meter = observe() end
+  local curve = table.concat(tables.map(meter.curves[spec.objective.objectiveMetricName], core.number_text), " ")
   plan.annotations = is_watched and run and curve ~= notes[KEYS.curve] and { [KEYS.curve] = curve } or nil
   if not (outcome or stop) then
     set("Running", "Trial is running")
@@ -99,10 +101,9 @@ return function(trial, run, now, observe)
   end
   local type, message = stop, stop == "Killed" and "Its experiment has ended" or "Trial is early stopped"
   if outcome then
-    type, message = ending_of(spec, outcome, observation)
+    type, message = ending_of(spec, outcome, meter)
   end
-  status.observation = (type == "Succeeded" or type == "EarlyStopped") and observation_of(spec.objective, observation)
-    or nil
+  status.observation = (type == "Succeeded" or type == "EarlyStopped") and observation_of(spec.objective, meter) or nil
   status.completionTime = core.time.format(now)
   conditions.turn_off(status, "Running")
   set(type, message)

@@ -4,16 +4,22 @@
 --- An unreadable one has no value.
 ---@alias kflua.MetricForm "spelt"|"train"|"val"|"eval"|"test"|"dev"|"best"|"unreadable"
 
-local MAX_METRICS = 200
+local MAX_METRICS, MAX_CURVE = 200, 300
 local RANKS = { plain = 4, spelt = 3, train = 2, val = 2, eval = 2, test = 2, dev = 2, best = 1 }
 
 ---@class kflua.MetricListener
 ---@field report fun(name: string, value: number, is_plain: boolean)
 ---@field retract fun(name: string) The name's reports so far do not count after all.
 
+---@class kflua.MetricSummary
+---@field min? number
+---@field max? number
+---@field latest? number
+
 ---@class kflua.Meter
 ---@field latest table<string, number>
 ---@field ranges table<string, { min: number, max: number }> NaN is in no range.
+---@field curves table<string, number[]> The first reports, of the names whose curve is kept.
 ---@field names string[] Those that are looked for in frameworks' spellings, and kept beyond the limit.
 ---@field private wanted table<string, true> The same.
 ---@field private is_exclusive boolean No other name is kept.
@@ -23,14 +29,14 @@ local RANKS = { plain = 4, spelt = 3, train = 2, val = 2, eval = 2, test = 2, de
 ---@field private hidden table<string, integer> The reports in a less sure form since the last that counts.
 ---@field private unreadable table<string, true> An unreadable report came after the last that counts.
 ---@field private count integer Of the names.
----@field private listener kflua.MetricListener
+---@field private listener? kflua.MetricListener
 local Meter = {}
 Meter.__index = Meter
 
----@param listener kflua.MetricListener
+---@param listener? kflua.MetricListener
 ---@return kflua.Meter
 function Meter.new(listener)
-  local self = { latest = {}, ranges = {}, names = {}, wanted = {}, forms = {}, ambiguous = {} }
+  local self = { latest = {}, ranges = {}, curves = {}, names = {}, wanted = {}, forms = {}, ambiguous = {} }
   self.is_exclusive, self.count, self.listener = false, 0, listener
   self.counted, self.hidden, self.unreadable = {}, {}, {}
   return setmetatable(self, Meter)
@@ -45,6 +51,10 @@ function Meter:want(names, is_exclusive)
     self.wanted[name] = true
   end
 end
+
+---@param name string
+---@param curve? number[] To go on with.
+function Meter:keep_curve(name, curve) self.curves[name] = curve or {} end
 
 --- Whether a report counts, whose form is not that of the name's earlier ones.
 ---@private
@@ -64,7 +74,8 @@ function Meter:admit(name, form)
   end
   if self.latest[name] then
     self.latest[name], self.ranges[name], self.counted[name] = nil, nil, nil
-    self.listener.retract(name)
+    if self.curves[name] then self:keep_curve(name) end
+    if self.listener then self.listener.retract(name) end
   end
   -- With both `train loss=` and `val loss=` in a log, neither is `loss`.
   self.forms[name], self.ambiguous[name] = form, RANKS[form] == RANKS[before]
@@ -91,7 +102,16 @@ function Meter:add(name, value, form)
   elseif value == value then
     self.ranges[name] = { min = value, max = value }
   end
-  self.listener.report(name, value, form == nil)
+  local curve = self.curves[name]
+  if curve and #curve < MAX_CURVE then curve[#curve + 1] = value end
+  if self.listener then self.listener.report(name, value, form == nil) end
+end
+
+---@param name string
+---@return kflua.MetricSummary
+function Meter:summary(name)
+  local range = self.ranges[name] or {}
+  return { min = range.min, max = range.max, latest = self.latest[name] }
 end
 
 --- Why a name's latest value may not be the last that the log gave, if there is a reason.

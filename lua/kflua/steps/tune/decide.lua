@@ -3,7 +3,7 @@ local check = require "kflua.base.check"
 local format = require "kflua.base.format"
 local tables = require "kflua.base.tables"
 
-local decide = { MAX_CURVE = 300 }
+local decide = {}
 
 ---@class kflua.Trial
 ---@field number integer From 1.
@@ -40,7 +40,7 @@ local function loss_of(experiment, value) return experiment.direction == "maximi
 
 --- Nil unless it is a finite number.
 ---@param experiment kflua.Experiment
----@param seen { min?: number, max?: number, latest?: number }
+---@param seen kflua.MetricSummary
 ---@return number?
 function decide.value(experiment, seen)
   local value = seen[experiment.strategy]
@@ -207,7 +207,7 @@ local function similar_names(objective, metrics)
 end
 
 ---@param experiment kflua.Experiment
----@param seen { latest?: number }
+---@param seen kflua.MetricSummary
 ---@param expectation string How a trial reports its objective.
 ---@param metrics? table<string, number> What it did report.
 ---@return string why A trial that ran to its end has no value.

@@ -1,4 +1,5 @@
 --- Runs one trial of a search: starts its step, follows its objective, and stops it if it is doing badly.
+local Meter = require "kflua.engine.metrics.meter"
 local context = require "kflua.task.context"
 local core = require "kflua.core"
 local decide = require "kflua.steps.tune.decide"
@@ -25,24 +26,24 @@ end
 ---@param tuning kflua.Tuning
 ---@param trial kflua.Trial
 ---@param handle kflua.Handle
----@return table seen Its objective's least, greatest and latest value, and whether it `is_stopped`.
+---@return table seen Once it `is_stopped`, the `summary` of its objective until then.
 local function follow(tuning, trial, handle)
-  local experiment, seen = tuning.experiment, {}
+  local experiment, seen, meter = tuning.experiment, {}, Meter.new()
+  if trial.curve then meter:keep_curve(experiment.objective, trial.curve) end
   local step = handle_of.step_of(handle)
   step.objective, step.find_metrics = experiment.objective, tuning.find_metrics
   function step.on_attempt()
-    seen.min, seen.max, seen.latest, trial.curve = nil, nil, nil, experiment.early_stopping and core.list()
+    meter = Meter.new()
+    if experiment.early_stopping then meter:keep_curve(experiment.objective, core.list()) end
+    trial.curve = meter.curves[experiment.objective]
   end
   function step.on_metric(name, value)
     if name ~= experiment.objective or seen.is_stopped then return end
-    seen.latest = value
-    if value == value then
-      seen.min, seen.max = math.min(seen.min or value, value), math.max(seen.max or value, value)
-    end
-    if not trial.curve or #trial.curve >= decide.MAX_CURVE then return end
-    table.insert(trial.curve, value)
+    local length = trial.curve and #trial.curve
+    meter:add(name, value)
+    if not trial.curve or #trial.curve == length then return end
     if not decide.should_stop(experiment, tuning.trials, trial, #trial.curve) then return end
-    seen.is_stopped = true
+    seen.is_stopped, seen.summary = true, meter:summary(name)
     handle:cancel()
   end
   return seen
@@ -66,8 +67,9 @@ end
 local function outcome_of(tuning, result, seen)
   local experiment = tuning.experiment
   local outcome = { metrics = tables.unless_empty(result.metrics), log_tail = result.log_tail }
+  local summary = seen.summary
   if not seen.is_stopped then
-    seen = tables.merge(
+    summary = tables.merge(
       tables.dig(result.metric_ranges, experiment.objective),
       { latest = result.metrics[experiment.objective] }
     )
@@ -75,7 +77,7 @@ local function outcome_of(tuning, result, seen)
       outcome.state, outcome.reason, outcome.message = "Failed", result.reason, result.message
     end
   end
-  if seen.latest and not (math.abs(seen.latest) < math.huge) then -- luacheck: ignore 581 (NaN compares false)
+  if summary.latest and not (math.abs(summary.latest) < math.huge) then -- luacheck: ignore 581 (NaN compares false)
     outcome.diverged = true
     if not outcome.state then
       outcome.reason = "Diverged"
@@ -83,11 +85,17 @@ local function outcome_of(tuning, result, seen)
     end
   end
   if outcome.state then return outcome end
-  outcome.value = decide.value(experiment, seen)
-  outcome.state = seen.is_stopped and "EarlyStopped" or outcome.value and "Succeeded" or "Failed"
+  outcome.value = decide.value(experiment, summary)
+  if seen.is_stopped then
+    outcome.state = "EarlyStopped"
+  elseif outcome.value then
+    outcome.state = "Succeeded"
+  else
+    outcome.state = "Failed"
+  end
   if outcome.state == "Failed" and not outcome.diverged then
     outcome.reason, outcome.message =
-      "MetricsUnavailable", decide.lack(experiment, seen, tuning.expectation, result.metrics)
+      "MetricsUnavailable", decide.lack(experiment, summary, tuning.expectation, result.metrics)
   end
   return outcome
 end
