@@ -38,9 +38,13 @@ local WRITE = tables.merge(ONE, {
   field_manager = check.text,
   field_validation = check.one_of("Strict", "Warn", "Ignore"),
 })
+local PATCH = tables.merge(WRITE, { type = check.one_of("json", "merge", "strategic") })
 local APPLY = tables.merge(WRITE, { force = check.boolean })
+local EVICT = { namespace = check.text, dry_run = check.boolean, grace_period = check.duration, uid = check.text }
 local DELETE = {
   namespace = check.text,
+  selector = selector.text,
+  field_selector = selector.text,
   dry_run = check.boolean,
   propagation = check.one_of("Background", "Foreground", "Orphan"),
   grace_period = check.duration,
@@ -58,12 +62,26 @@ local LOGS = {
 }
 local WAIT = {
   namespace = check.text,
+  selector = selector.text,
+  field_selector = selector.text,
+  rollout = check.boolean,
   condition = check.text,
   deleted = check.boolean,
   test = check.callable,
   timeout = check.duration,
   uid = check.text,
   appear = check.boolean,
+}
+
+local REQUEST = {
+  method = check.text,
+  path = check.text,
+  query = check.map(check.word),
+  body = check.either(check.table, check.rule("a table or text", function(body) return type(body) == "string" end)),
+  content_type = check.rule(
+    "a media type",
+    function(value) return type(value) == "string" and value:find("^[!-~]+/[ -~]+$") end
+  ),
 }
 
 local is_typed = check.rule(
@@ -75,6 +93,8 @@ local is_typed = check.rule(
 
 local is_kind = check.either(is_typed, check.text)
 
+local SUBRESOURCE = tables.merge(WRITE, { resource = is_kind })
+
 ---@param backend kflua.Backend
 ---@param namespace? string
 ---@return kflua.Client
@@ -83,6 +103,33 @@ local function new(backend, namespace)
     { backend = backend, namespace = namespace or backend.namespace, is_local = backend.name == "local", waits = {} },
     Client
   )
+end
+
+--- Makes a client that a script holds become what `make` gives, when it is next used.
+---@param client kflua.Client
+---@param make fun(): kflua.Client
+local function renew(client, make)
+  for key in pairs(client) do
+    client[key] = nil
+  end
+  setmetatable(client, {
+    __name = Client.__name,
+    __index = function(_, wanted)
+      for key, value in pairs(make()) do
+        client[key] = value
+      end
+      return setmetatable(client, Client)[wanted]
+    end,
+  })
+end
+
+---@param self any
+---@param call string
+local function check_self(self, call)
+  -- Looking up a method completes a renewal.
+  if type(self) ~= "table" or self.close ~= Client.close then
+    core.misuse(("call it with a colon: %s(...)"):format(call))
+  end
 end
 
 --- Checks a call's arguments, and makes the request that they describe.
@@ -95,7 +142,7 @@ end
 ---@return table options
 local function prepare(self, method, kind, given, schema)
   local call = "client:" .. method
-  if getmetatable(self) ~= Client then core.misuse(("call it with a colon: %s(...)"):format(call)) end
+  check_self(self, call)
   check.argument(call, kind, is_kind)
   local options = check.options(call, given, schema)
   local resource = type(kind) == "table" and resources.by_type(self.backend, kind.apiVersion, kind.kind)
@@ -133,12 +180,48 @@ local function prepare_one(self, method, kind, name, given, schema)
   return request, options
 end
 
+--- For a call that takes a name, or in its place a selector. The request then has no name.
+---@param self kflua.Client
+---@param method string
+---@param kind any
+---@param name any
+---@param given any
+---@param schema kflua.Schema
+---@return kflua.Request request
+---@return table options
+local function prepare_some(self, method, kind, name, given, schema)
+  if not tables.dig(given, "selector") and not tables.dig(given, "field_selector") then
+    return prepare_one(self, method, kind, name, given, schema)
+  end
+  local request, options = prepare(self, method, kind, given, schema)
+  if name ~= nil then core.misuse(("client:%s takes a name or a selector, and not both"):format(method)) end
+  for _, option in ipairs { "selector", "field_selector" } do
+    if options[option] and not options[option]:find("%w") then
+      core.misuse(("client:%s: %s is empty, and would match everything"):format(method, option))
+    end
+  end
+  if options.uid or options.resource_version then
+    core.misuse(("client:%s: a selector rules out uid and resource_version"):format(method))
+  end
+  return request, options
+end
+
+--- Refuses what takes a real API server.
+---@param self kflua.Client
+---@param request kflua.Request
+local function check_served(self, request)
+  if not self.is_local then return end
+  if request.raw then resources.refuse(self.backend, request.method .. " " .. request.path, "") end
+  if request.patch_type == "strategic" then resources.refuse(self.backend, "strategic merge patches", "") end
+end
+
 ---@private
 ---@param verb string
 ---@param request kflua.Request
 ---@param body table
 ---@return table
 function Client:write(verb, request, body)
+  check_served(self, request)
   request.verb = verb --[[@as any]]
   request.body = request.patch_type == "json" and body or shape(body, self.backend, request.resource)
   local reply = self.backend:request(request)
@@ -212,7 +295,7 @@ function Client:watch(kind, options)
   return next_event, nil, nil, closer
 end
 
--- The subresources that can be created, and whose they are.
+-- Whose the well-known subresources are.
 local PARENTS = { eviction = "pods", binding = "pods", token = "serviceaccounts" }
 
 ---@param self kflua.Client
@@ -220,15 +303,27 @@ local PARENTS = { eviction = "pods", binding = "pods", token = "serviceaccounts"
 ---@param options table
 ---@return table
 local function create_subresource(self, object, options)
-  local parent = PARENTS[options.subresource]
-  if not parent then core.misuse("client:create: subresource: only eviction, binding and token can be created") end
+  local parent = options.resource or PARENTS[options.subresource]
+  if not parent then
+    core.misuse(
+      "client:create: a subresource other than eviction, binding and token needs `resource`, its parent's kind"
+    )
+  end
   options = tables.merge({ namespace = tables.dig(object, "metadata", "namespace") }, options)
-  local request = prepare_one(self, "create", parent, tables.dig(object, "metadata", "name"), options, WRITE)
+  local request = prepare_one(self, "create", parent, tables.dig(object, "metadata", "name"), options, SUBRESOURCE)
   request.verb, request.body = "create", shape(object)
   return self.backend:request(request)
 end
 
 --- The name is chosen here, since a create with generateName cannot safely be repeated.
+---@param object table
+---@return table
+local function with_name(object)
+  local prefix = tables.dig(object, "metadata", "generateName")
+  if type(prefix) ~= "string" or tables.dig(object, "metadata", "name") then return object end
+  return core.patch.merge(object, { metadata = { name = prefix:sub(1, 55) .. core.random_hex(4) } })
+end
+
 ---@param object table
 ---@param options? table
 ---@return table
@@ -237,12 +332,27 @@ function Client:create(object, options)
   if tables.dig(options, "subresource") then
     return create_subresource(self, object, options --[[@as table]])
   end
-  local request = prepare(self, "create", object, options, WRITE)
-  local prefix = not tables.dig(object, "metadata", "name") and tables.dig(object, "metadata", "generateName")
-  if prefix then
-    object = core.patch.merge(object, { metadata = { name = prefix:sub(1, 55) .. core.random_hex(4) } })
-  end
-  return self:write("create", request, object)
+  if tables.dig(options, "resource") then core.misuse("client:create: resource needs a subresource") end
+  return self:write("create", (prepare(self, "create", object, options, WRITE)), with_name(object))
+end
+
+--- Deletes a pod as a drain does: only if its disruption budgets allow it.
+---@param pod string
+---@param options? table
+---@return table status
+function Client:evict(pod, options)
+  local request, checked = prepare_one(self, "evict", "pods", pod, options, EVICT)
+  request.verb, request.subresource = "create", "eviction"
+  request.body = {
+    apiVersion = "policy/v1",
+    kind = "Eviction",
+    metadata = { name = pod, namespace = request.namespace },
+    deleteOptions = tables.unless_empty {
+      gracePeriodSeconds = checked.grace_period and math.ceil(checked.grace_period),
+      preconditions = checked.uid and { uid = checked.uid },
+    },
+  }
+  return self.backend:request(request)
 end
 
 ---@param object table
@@ -269,16 +379,21 @@ function Client:apply(object, options)
   return self:write("patch", request, object)
 end
 
---- A list is a JSON Patch; anything else is a merge patch.
+--- Unless `type` says otherwise, a list is a JSON Patch, and anything else a merge patch.
 ---@param kind kflua.Kind
 ---@param name string
 ---@param patch table
 ---@param options? table
 ---@return table
 function Client:patch(kind, name, patch, options)
-  local request = prepare_one(self, "patch", kind, name, options, WRITE)
-  request.patch_type = core.shape(check.argument("client:patch: the patch", patch, check.table)) == "list" and "json"
-    or "merge"
+  local request, checked = prepare_one(self, "patch", kind, name, options, PATCH)
+  local form = core.shape(check.argument("client:patch: the patch", patch, check.table))
+  request.patch_type = checked.type or (form == "list" and "json" or "merge")
+  if request.patch_type == "json" and form == "bare" then
+    patch = core.list()
+  elseif (request.patch_type == "json") ~= (form == "list") then
+    core.misuse("client:patch: a JSON Patch is a list, and any other patch an object")
+  end
   if request.patch_type == "json" and core.has_bare(patch) then
     patch = tables.map(patch, function(operation)
       local field = tostring(operation.path):match("[^/]*$")
@@ -290,19 +405,42 @@ end
 
 --- What the object owns goes with it, unless `propagation` is "Orphan".
 ---@param kind kflua.Kind
----@param name string
+---@param name? string
 ---@param options? table
----@return table
+---@return table reply With a selector, the list of objects that matched.
 function Client:delete(kind, name, options)
-  local request, checked = prepare_one(self, "delete", kind, name, options, DELETE)
-  request.verb, request.body =
-    "delete", {
+  local request, checked = prepare_some(self, "delete", kind, name, options, DELETE)
+  local function delete_one(one, uid)
+    one.verb, one.query.dryRun = "delete", request.query.dryRun
+    one.body = {
       propagationPolicy = checked.propagation or "Background",
       gracePeriodSeconds = checked.grace_period and math.ceil(checked.grace_period),
-      preconditions = tables.unless_empty { uid = checked.uid, resourceVersion = checked.resource_version },
+      preconditions = tables.unless_empty { uid = uid, resourceVersion = checked.resource_version },
       dryRun = checked.dry_run and { "All" } or nil, -- with a body, the server ignores the query
     }
-  return self.backend:request(request)
+    return self.backend:request(one)
+  end
+  if request.name then return delete_one(request, checked.uid) end
+  return require("kflua.kube.selection").delete(self.backend, request, delete_one)
+end
+
+--- Any path of the API server.
+---@param given { method?: string, path: string, query?: table, body?: table|string, content_type?: string }
+---@return any reply Decoded if it is JSON, and else its text.
+function Client:request(given)
+  check_self(self, "client:request")
+  local call = check.options("client:request", given, REQUEST)
+  if not call.path then core.misuse("client:request needs a path") end
+  call.method = (call.method or "GET"):upper()
+  local request = require "kflua.kube.route"(self.backend, call)
+  check_served(self, request)
+  local verb, body = request.verb, request.body --[[@as table]]
+  if request.raw or verb == "get" or verb == "delete" then return self.backend:request(request) end
+  if verb == "list" then
+    local type = { apiVersion = resources.api_version(request.resource), kind = request.resource.kind .. "List" }
+    return tables.merge(type, self.backend:request(request))
+  end
+  return self:write(verb --[[@as string]], request, verb == "create" and with_name(body) or body)
 end
 
 --- The text so far; or, with `follow`, an iterator over its lines until the container ends.
@@ -318,16 +456,29 @@ function Client:logs(pod, options)
 end
 
 ---@param kind kflua.Kind
----@param name string
----@param options { condition?: string, deleted?: boolean, test?: (fun(object: table): any), timeout?: kflua.Duration }
----@return table? object Nil for `deleted`.
+---@param name? string
+---@param options { condition?: string, deleted?: boolean, rollout?: boolean, test?: (fun(object: table): any), timeout?: kflua.Duration }
+---@return table? object Nil for `deleted`. With a selector, the list of them.
 function Client:wait(kind, name, options)
-  local request, checked = prepare_one(self, "wait", kind, name, options, WAIT)
-  if (checked.condition and 1 or 0) + (checked.deleted and 1 or 0) + (checked.test and 1 or 0) ~= 1 then
-    core.misuse("client:wait needs one of condition, deleted and test")
-  end
+  local request, checked = prepare_some(self, "wait", kind, name, options, WAIT)
+  local goals = tables.map(
+    { "condition", "deleted", "test", "rollout" },
+    function(goal) return checked[goal] or nil end
+  )
+  if #goals ~= 1 then core.misuse("client:wait needs one of condition, deleted and test, or rollout") end
   if checked.appear and checked.deleted then core.misuse("client:wait: appear rules out deleted") end
-  return wait.run(self.backend, self.waits, request, checked)
+  local run = wait.run
+  if checked.rollout then
+    local rollout = require "kflua.kube.rollout"
+    if not rollout.is_supported(request.resource) then
+      core.misuse("client:wait: rollout is for Deployments, StatefulSets and DaemonSets")
+    end
+    run = rollout.wait
+  end
+  local backend, waits = self.backend, self.waits
+  if request.name then return run(backend, waits, request, checked) end
+  local function wait_one(one, own) return run(backend, waits, one, own) end
+  return require("kflua.kube.selection").wait(backend, request, checked, wait_one)
 end
 
 --- Drops the connections of kube.connect. Those of a run close with the run.
@@ -336,6 +487,10 @@ function Client:close()
 end
 Client.__close = Client.close
 
-check.methods(Client, "client", "close get exists list each watch create update apply patch delete logs wait")
+check.methods(
+  Client,
+  "client",
+  "close request evict get exists list each watch create update apply patch delete logs wait"
+)
 
-return { new = new }
+return { renew = renew, new = new }

@@ -34,7 +34,7 @@ do
   BUILT_IN[#BUILT_IN + 1], BY_KIND[kind] = resources.known[plural], resources.known[plural]
 end
 
----@param resource kflua.Resource
+---@param resource { group: string, version: string }
 ---@return string
 function resources.api_version(resource)
   return resource.group == "" and resource.version or resource.group .. "/" .. resource.version
@@ -64,10 +64,11 @@ local function search(backend, matches)
   return among(BUILT_IN) or among(backend:resources()) or among(backend:resources(true))
 end
 
+--- Raises that a backend does not serve something.
 ---@param backend kflua.Backend
 ---@param what string
----@param name string
-local function refuse(backend, what, name)
+---@param name string What may be a misspelt plural.
+function resources.refuse(backend, what, name)
   local plurals = {}
   for _, resource in ipairs(backend:resources()) do
     if core.edit_distance(name, resource.plural) <= 2 then plurals[resource.plural] = true end
@@ -86,7 +87,7 @@ function resources.by_name(backend, kind)
   return search(backend, function(resource)
     local in_group = rest == "" or rest == resource.group or rest == resource.version .. "." .. resource.group
     return in_group and is_called(resource, name)
-  end) or refuse(backend, ("the kind '%s'"):format(kind), name)
+  end) or resources.refuse(backend, ("the kind '%s'"):format(kind), name)
 end
 
 ---@param backend kflua.Backend
@@ -99,7 +100,24 @@ function resources.by_type(backend, api_version, kind)
   return search(
     backend,
     function(resource) return resource.kind == kind and resources.api_version(resource) == api_version end
-  ) or refuse(backend, ("%s in %s"):format(kind, api_version), "")
+  ) or resources.refuse(backend, ("%s in %s"):format(kind, api_version), "")
+end
+
+--- As a path names it.
+---@param backend kflua.Backend
+---@param group string
+---@param version string
+---@param plural string
+---@return kflua.Resource
+function resources.by_plural(backend, group, version, plural)
+  return search(
+    backend,
+    function(resource) return resource.plural == plural and resource.group == group and resource.version == version end
+  ) or resources.refuse(
+    backend,
+    plural .. " in " .. resources.api_version { group = group, version = version },
+    plural
+  )
 end
 
 return resources

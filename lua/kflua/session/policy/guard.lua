@@ -41,25 +41,44 @@ return function(backend, policies, log)
     }
   end
 
+  --- Only the server knows how each list merges. It answers Conflict if the object is no longer `old`.
+  local function strategic(request, old)
+    local metadata =
+      tables.merge({ resourceVersion = old.metadata.resourceVersion }, tables.dig(request.body, "metadata"))
+    local outcome = send(request, {
+      body = tables.merge(request.body, { metadata = metadata }),
+      query = tables.merge(request.query, { dryRun = "All" }),
+      managed_fields = false,
+    })
+    outcome.metadata.resourceVersion = metadata.resourceVersion
+    return outcome
+  end
+
   local function proposed(request, old)
     if request.verb == "update" then return request.body end
+    if request.patch_type == "strategic" then return strategic(request, old) end
     if request.patch_type ~= "json" then return core.patch.merge(old, request.body) end
     local ok, patched = pcall(core.patch.apply, old, request.body)
     return ok and patched or status.raise(422, "Invalid", "%s", patched)
   end
 
   --- What is sent is the difference to the very object that was judged, and holds only for that version.
+  local function patch_version(request, old, seen)
+    local wanted = judge(proposed(request, old), { operation = "patch", old = old })
+    seen.version = tables.dig(wanted, "metadata", "resourceVersion") or old.metadata.resourceVersion
+    local operations = tables.append(
+      core.patch.diff(old, wanted),
+      { { op = "add", path = "/metadata/resourceVersion", value = seen.version } }
+    )
+    return send(request, { patch_type = "json", body = operations })
+  end
+
   local function patch(request)
     for race = 1, MAX_RACES do
       local old = fetch(request)
-      local wanted = judge(proposed(request, old), { operation = "patch", old = old })
-      local version = tables.dig(wanted, "metadata", "resourceVersion") or old.metadata.resourceVersion
-      local operations = tables.append(
-        core.patch.diff(old, wanted),
-        { { op = "add", path = "/metadata/resourceVersion", value = version } }
-      )
-      local ok, reply = tasks.try(send, request, { patch_type = "json", body = operations })
-      local lost_race = core.is_error(reply, "Conflict") and version == old.metadata.resourceVersion
+      local seen = { version = tables.dig(request.body, "metadata", "resourceVersion") or old.metadata.resourceVersion }
+      local ok, reply = tasks.try(patch_version, request, old, seen)
+      local lost_race = core.is_error(reply, "Conflict") and seen.version == old.metadata.resourceVersion
       if ok or not lost_race or race == MAX_RACES then return tasks.unwrap(ok, reply) end
     end
   end
@@ -91,6 +110,7 @@ return function(backend, policies, log)
       local verb = request.verb
       if
         request.skip_policies
+        or request.raw
         or request.subresource == "status"
         or verb == "get"
         or verb == "list"
