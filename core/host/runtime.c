@@ -24,6 +24,10 @@ struct kflua {
     bool failed;
     const char *arguments[3]; /* of the protected call under way */
     double patience;
+    const char *call; /* the function of kflua.host.calls that is asked for */
+    int call_status;
+    bool is_calling; /* a request or a wait is under way */
+    char *reply;
 };
 
 /* The limit holds while a run is under way, so that the runtime can always be set up and asked. Passing it
@@ -56,6 +60,7 @@ static int error_text(lua_State *L) {
 
 static bool protect(kflua *k, lua_CFunction body) {
     int top = lua_gettop(k->L);
+    if (!lua_checkstack(k->L, 2)) return set_error(k, "not enough memory"), false;
     set_error(k, NULL);
     lua_pushcfunction(k->L, error_text);
     lua_pushcfunction(k->L, body);
@@ -93,10 +98,17 @@ kflua *kflua_new(void) {
     return k;
 }
 
+static int emit(lua_State *L) {
+    kflua *k = runtime_of(L);
+    if (k->on_event) k->on_event(k->event_data, luaL_checkstring(L, 1));
+    return 0;
+}
+
 static int set(lua_State *L) {
     push_host_function(L, "set");
     for (int i = 0; i < 2; i++) lua_pushstring(L, runtime_of(L)->arguments[i]);
-    lua_call(L, 2, 0);
+    lua_pushcfunction(L, emit);
+    lua_call(L, 3, 0);
     return 0;
 }
 
@@ -111,16 +123,15 @@ void kflua_on_event(kflua *k, void (*fn)(void *data, const char *json), void *da
 
 lua_State *kflua_state(kflua *k) { return k->L; }
 
-static int emit(lua_State *L) {
-    kflua *k = runtime_of(L);
-    if (k->on_event) k->on_event(k->event_data, luaL_checkstring(L, 1));
-    return 0;
+/* Lifts the limits of the last run, and spends an interrupt that came after it had ended. */
+static void reset_loop(lua_State *L) {
+    kf_loop_limit(runtime_of(L)->loop, 0, 0);
+    kf_loop_step(L);
 }
 
 static int begin(lua_State *L) {
     kflua *k = runtime_of(L);
-    kf_loop_limit(k->loop, 0, 0);
-    kf_loop_step(L); /* spends an interrupt that came after the last run had ended */
+    reset_loop(L);
     push_host_function(L, "start");
     for (int i = 0; i < 3; i++) lua_pushstring(L, k->arguments[i]);
     lua_pushcfunction(L, emit);
@@ -171,6 +182,61 @@ int kflua_run_string(kflua *k, const char *source, const char *name) {
     return status == KFLUA_OK ? wait_for_run(k, KF_FOREVER) : status;
 }
 
+/* The arguments are on the Lua stack before the last reply is freed, so that it may be one of them. */
+static int make_call(lua_State *L) {
+    kflua *k = runtime_of(L);
+    push_host_function(L, "call");
+    lua_pushstring(L, k->call);
+    for (int i = 0; i < 3; i++) lua_pushstring(L, k->arguments[i]);
+    lua_call(L, 4, 3);
+    k->call_status = (int)lua_tointeger(L, -3);
+    set_error(k, lua_tostring(L, -2));
+    free(k->reply);
+    k->reply = NULL;
+    if (lua_isnil(L, -1)) return 0;
+    k->reply = strdup(lua_tostring(L, -1));
+    return k->reply ? 0 : luaL_error(L, "not enough memory");
+}
+
+static int make_blocking_call(lua_State *L) {
+    reset_loop(L);
+    return make_call(L);
+}
+
+static int call(kflua *k, lua_CFunction body, const char *name, const char *const arguments[3],
+                const char **reply) {
+    k->call = name;
+    memcpy(k->arguments, arguments, sizeof k->arguments);
+    bool has_ended = protect(k, body);
+    if (reply) *reply = has_ended ? k->reply : NULL;
+    return has_ended ? k->call_status : KFLUA_FAILED;
+}
+
+/* It would run the loop, and with it the steps and callbacks of whatever else is under way. */
+static int blocking_call(kflua *k, const char *name, const char *const arguments[3], const char **reply) {
+    if (k->status == KFLUA_PENDING || k->is_calling) return call(k, make_call, "refuse", arguments, reply);
+    k->is_calling = true;
+    int status = call(k, make_blocking_call, name, arguments, reply);
+    k->is_calling = false;
+    return status;
+}
+
+int kflua_request(kflua *k, const char *method, const char *path, const char *body, const char **reply) {
+    return blocking_call(k, "request", (const char *[]){method, path, body}, reply);
+}
+
+int kflua_wait(kflua *k, const char *kind, const char *name, const char *options, const char **object) {
+    return blocking_call(k, "wait", (const char *[]){kind, name, options}, object);
+}
+
+int kflua_json_patch(kflua *k, const char *document, const char *patch, const char **patched) {
+    return call(k, make_call, "json_patch", (const char *[]){document, patch, NULL}, patched);
+}
+
+int kflua_json_diff(kflua *k, const char *from, const char *to, const char **patch) {
+    return call(k, make_call, "json_diff", (const char *[]){from, to, NULL}, patch);
+}
+
 int kflua_fd(kflua *k) { return k->fd; }
 
 int kflua_timeout_ms(kflua *k) { return k->status == KFLUA_PENDING ? kf_loop_timeout(k->loop) : -1; }
@@ -192,5 +258,6 @@ void kflua_free(kflua *k) {
     lua_close(k->L);
     kf_heap_close(&k->heap);
     free(k->error);
+    free(k->reply);
     free(k);
 }

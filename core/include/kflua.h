@@ -1,4 +1,4 @@
-/* kflua for C hosts. docs/embedding.md has the manual, and examples/hosts has three programs.
+/* kflua for C hosts. docs/embedding.md has the manual, and examples/hosts has programs.
  *
  * A runtime runs one pipeline at a time, and is used by one thread at a time; a thread may hold many.
  * The library has no global state, and never exits, prints or installs a signal handler. */
@@ -32,7 +32,8 @@ KFLUA_API kflua *kflua_new(void);
 /* Detaches from a run that is under way. NULL is allowed. */
 KFLUA_API void kflua_free(kflua *runtime);
 
-/* Sets an option for later runs, or unsets it if value is NULL. Returns KFLUA_OK or KFLUA_INVALID.
+/* Sets an option for later runs and for calls outside a run, or unsets it if value is NULL.
+ * Returns KFLUA_OK or KFLUA_INVALID.
  * The keys are the command's long flags ("backend", "kubeconfig", "run-id", "policy", ...), and:
  *   "param.NAME"         a parameter of the script
  *   "sandbox"            "true" keeps scripts from files, processes and other servers
@@ -68,8 +69,31 @@ KFLUA_API int kflua_suspend(lua_State *L, kflua_call **call);
  * NULL. Call it exactly once, from any thread, even if the run was cancelled or the runtime freed. */
 KFLUA_API void kflua_complete(kflua_call *call, const char *json, const char *error);
 
-/* Stop the run under way. Cancelling deletes its unfinished jobs; detaching leaves those on a cluster
- * running, for a resume. Both are safe from any thread, but not from a signal handler. */
+/* The next four need no script. They take JSON text, and return a final status. The text that they give
+ * through their last argument, which may be NULL, lasts until the next of the four returns. */
+
+/* One call of the Kubernetes API, with the runtime's settings and policies. The path may have a query, and
+ * body may be NULL. For PATCH, a list is a JSON Patch and an object is a merge patch.
+ * It blocks, and gives KFLUA_INVALID while a run is under way. *reply is what the server sent. After a
+ * failure it is a Status, whose "reason" is the kind of error ("NotFound", ...), or NULL if memory ran out.
+ */
+KFLUA_API int kflua_request(kflua *runtime, const char *method, const char *path, const char *body,
+                            const char **reply);
+
+/* Watches an object until it is as options say, as in {"condition": "Ready", "timeout": "2m"}.
+ * They are those of client:wait, with "fields" in place of "test": {"fields": {"/status/phase": "Bound"}}.
+ * name is NULL if there is a "selector". It blocks and fails like kflua_request. */
+KFLUA_API int kflua_wait(kflua *runtime, const char *kind, const char *name, const char *options,
+                         const char **object);
+
+/* Applies a JSON Patch (a list) or a merge patch (an object). After a failure *patched is NULL. */
+KFLUA_API int kflua_json_patch(kflua *runtime, const char *document, const char *patch, const char **patched);
+
+/* The JSON Patch that turns one document into another. After a failure *patch is NULL. */
+KFLUA_API int kflua_json_diff(kflua *runtime, const char *from, const char *to, const char **patch);
+
+/* Stop the run, request or wait under way. Cancelling deletes a run's unfinished jobs; detaching leaves those
+ * on a cluster running, for a resume. Both are safe from any thread, but not from a signal handler. */
 KFLUA_API void kflua_cancel(kflua *runtime);
 KFLUA_API void kflua_detach(kflua *runtime);
 

@@ -1,28 +1,11 @@
 -- The C API. scripts/dev/sanitize runs this under each sanitizer too.
+local compile = require "spec.hosts.compile"
 local core = require "kflua.core"
 local expect = require "spec.support.expect"
 local shell = require "spec.support.shell"
 
 describe("a C host", function()
   local box = shell.sandbox()
-
-  local function compile(source)
-    local sanitizers, program = os.getenv("KFLUA_TEST_SANITIZED"), box.path .. "/" .. source:match("([^/]*)%.c$")
-    local command =
-      "cc -g -Wall -Wextra -Werror %s -Icore/include %s -o %s -L%s -Wl,-rpath,%s -lkflua -pthread $(pkg-config --cflags --libs lua5.4)"
-    assert(
-      os.execute(
-        command:format(
-          sanitizers and "-fsanitize=" .. sanitizers or "",
-          source,
-          shell.quote(program),
-          shell.quote(shell.build),
-          shell.quote(shell.build)
-        )
-      )
-    )
-    return program
-  end
 
   local embedding
 

@@ -25,6 +25,10 @@ describe("cmake --install", function()
       "7\n7\n",
       sh '"$PREFIX/bin/kflua" p.lua; LUA_CPATH="$(dirname "$(find "$PREFIX" -name kflua.so)")/?.so;;" lua5.4 plain.lua'
     )
+    assert.equal(
+      "YQ==\n",
+      sh [[LUA_CPATH="$(dirname "$(find "$PREFIX" -name kflua.so)")/?.so" lua5.4 -e 'print(require("kflua.kube").base64.encode "a")']]
+    )
     expect.contains(sh '"$PREFIX/bin/kflua" --version', "kflua " .. core.version)
     expect.contains(box:read("prefix/share/man/man1/kflua.1"), "cleanup")
     expect.contains(

@@ -30,13 +30,14 @@ describe("the rock", function()
       local on_cluster = not cluster.lacks("node") and way == "a source rock"
       local use =
         [[; rm -rf source; cd work; eval "$(luarocks --lua-version 5.4 --only-server "$top/empty" --tree "$top/tree" path)"
-        kflua ../p.lua; lua5.4 ../plain.lua; find "$top/tree" -path '*/library/kflua/init.lua' -o -name max-gpus.lua | wc -l]]
+        kflua ../p.lua; lua5.4 ../plain.lua; lua5.4 -e 'print(require("kflua.kube").base64.encode "a")'
+        find "$top/tree" -path '*/library/kflua/init.lua' -o -name max-gpus.lua | wc -l]]
       local remote = on_cluster
           and ("; lua5.4 ../plain.lua %s %s"):format(shell.quote(cluster.kubeconfig), cluster.BUSYBOX)
         or ""
       local result =
         box:spawn({ "bash", "-euc", PRELUDE .. install .. use .. remote, env = { ROOT = shell.root } }):wait(600)
-      assert.equal("7\n7\n2\n" .. (on_cluster and "7\n" or ""), expect.exit(result, 0).stdout)
+      assert.equal("7\n7\nYQ==\n2\n" .. (on_cluster and "7\n" or ""), expect.exit(result, 0).stdout)
     end)
   end
 end)

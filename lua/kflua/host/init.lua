@@ -24,16 +24,54 @@ local function amount(key, value)
     or error(("%s: expected a positive amount such as 64Mi or 1e6, got '%s'"):format(key, value), 0)
 end
 
+--- An event as JSON. An array's result leaves out its items, which may be very many.
+---@param event table
+---@return string
+local function encode(event)
+  if tables.dig(event, "result", "items") then
+    event = tables.merge(event, { result = tables.merge(event.result) })
+    event.result.items, event.result.outputs = nil, nil
+  end
+  return (require("kflua.record.history").encode(event):sub(1, -2))
+end
+
+---@param emit fun(json: string)
+---@return fun(manifest: table)
+local function manifest_emitter(emit)
+  return function(manifest) emit(encode { event = "manifest", manifest = manifest }) end
+end
+
+---@param emit fun(json: string)
+---@param chosen kflua.Settings
+---@return fun(message: kflua.Message)
+local function message_emitter(emit, chosen)
+  return function(message)
+    if message.level == "debug" and not chosen.verbose then return end
+    local fields = tables.merge(message.fields, { event = "log" })
+    emit(require("kflua.base.log").json(tables.merge(message, { fields = fields })))
+  end
+end
+
+--- Makes the settings hold outside a run too.
+---@param emit fun(json: string)
+local function configure_outside(emit)
+  require("kflua.host.outside").configure(function()
+    local chosen = settings.load(layer)
+    return chosen, message_emitter(emit, chosen), manifest_emitter(emit)
+  end)
+end
+
 ---@param key? string
 ---@param value? string
-function host.set(key, value)
-  local problem
+---@param emit fun(json: string)
+function host.set(key, value, emit)
+  local problem, layer_changes = nil, true
   if not key then
     problem = "a key is needed"
   elseif key:find("^param%.") then
-    params[key:sub(7)] = value
+    params[key:sub(7)], layer_changes = value, false
   elseif key == "memory-limit" or key == "instruction-limit" then
-    limits[key] = value and amount(key, value)
+    limits[key], layer_changes = value and amount(key, value), false
   elseif key == "sandbox" then
     if value and SWITCH[value] == nil then error("sandbox: expected true or false", 0) end
     layer.sandbox = SWITCH[value]
@@ -44,17 +82,7 @@ function host.set(key, value)
       settings.put(layer, key, (key == "policies" or key == "cleanup") and value and core.yaml.decode(value) or value)
   end
   if problem then error(problem, 0) end
-end
-
---- An event as JSON. An array's result leaves out its items, which may be very many.
----@param event table
----@return string
-local function encode(event)
-  if tables.dig(event, "result", "items") then
-    event = tables.merge(event, { result = tables.merge(event.result) })
-    event.result.items, event.result.outputs = nil, nil
-  end
-  return (require("kflua.record.history").encode(event):sub(1, -2))
+  if layer_changes then configure_outside(emit) end
 end
 
 ---@param path? string
@@ -77,15 +105,8 @@ function host.start(path, source, name, emit)
     folder = folder,
     configure = function() return chosen, given end,
     on_event = function(event) emit(encode(event)) end,
-    show = function(manifest) emit(encode { event = "manifest", manifest = manifest }) end,
-    sink = function(message)
-      if message.level == "debug" and not chosen.verbose then return end
-      emit(
-        require("kflua.base.log").json(
-          tables.merge(message, { fields = tables.merge(message.fields, { event = "log" }) })
-        )
-      )
-    end,
+    show = manifest_emitter(emit),
+    sink = message_emitter(emit, chosen),
   }
   local started = {}
   started.task = core.spawn("scope", function()
@@ -103,5 +124,13 @@ function host.outcome(seconds)
   if latest.status then return latest.status, latest.message end
   return outcome(latest.task:outcome())
 end
+
+--- One of the calls that need no script.
+---@param name string
+---@param ... string?
+---@return integer status
+---@return string? message
+---@return string? reply
+function host.call(name, ...) return require("kflua.host.calls")[name](...) end
 
 return host

@@ -1,0 +1,62 @@
+--- The session of a host's calls outside any run. It follows kflua_set, and so do the clients that scripts hold.
+local Log = require "kflua.base.log"
+local Session = require "kflua.session"
+local context = require "kflua.task.context"
+
+local outside = {}
+
+---@alias kflua.Configure fun(): kflua.Settings, fun(message: kflua.Message), fun(manifest: table)
+
+---@type kflua.Configure
+local configure
+
+---@type kflua.Session?
+local session
+
+--- Each client that was handed out, with the options that it was asked for by.
+---@type table<kflua.Client, { options?: table }>
+local clients = setmetatable({}, { __mode = "k" })
+
+---@return kflua.Session
+local function open()
+  local settings, sink, show = configure()
+  local opened = Session.new(
+    settings,
+    Log.new(function(message) return (message.scripted and Session.quiet_sink or sink)(message) end)
+  )
+  if settings.dry_run then opened.dry_run = require("kflua.backend.dry_run").new(function() end, show) end
+  ---@diagnostic disable-next-line: duplicate-set-field
+  function opened:client(options)
+    local client = Session.client(self, options)
+    clients[client] = { options = options }
+    return client
+  end
+  return opened
+end
+
+-- A runtime has its Lua state to itself, so the default session is the host's to replace.
+local of_run = Session.current
+
+---@diagnostic disable-next-line: duplicate-set-field
+function Session.current()
+  if context.get().run then return of_run() end
+  session = session or open()
+  return session
+end
+
+--- Drops the session. The next use opens one, with what `given` gives then.
+---@param given kflua.Configure
+function outside.configure(given)
+  configure = given
+  if not session then return end
+  local has_local = false
+  for client, asked in pairs(clients) do
+    has_local = has_local or rawget(client, "is_local")
+    require("kflua.kube.client").renew(client, function() return Session.current():client(asked.options) end)
+  end
+  -- Closing the local backend would end the pods that it runs.
+  if not has_local then session:close() end
+  session = nil
+end
+
+return outside
