@@ -10,7 +10,7 @@ return {
     local policy = owner and owner.finished_at and kf.patch.get(owner.object, "/spec/runPolicy/cleanPodPolicy")
     if not kf.patch.get(object, "/metadata/labels/training.kubeflow.org~1job-name") then return nil end
     local pod = ctx.find("Pod", object.metadata.name)
-    if policy == "All" or policy == "Running" and not (pod and pod.finished_at) then
+    if kf.training.is_cleaned(policy, not (pod and pod.finished_at)) then
       return { action = "delete", reason = ("its job has ended, with cleanPodPolicy %s"):format(policy) }
     end
   end,

@@ -16,4 +16,10 @@ function phase.is_terminal(name) return name == "Succeeded" or name == "Failed" 
 ---@return boolean
 function phase.has_ended(pod) return phase.is_terminal(phase.of(pod)) end
 
+--- Whether a clean-pod policy deletes a pod of a job that has ended.
+---@param policy? "None"|"Running"|"All"
+---@param is_running boolean
+---@return boolean
+function phase.is_cleaned(policy, is_running) return policy == "All" or policy == "Running" and is_running end
+
 return phase

@@ -1,6 +1,7 @@
 --- kf.training: what the scripts for Kubeflow's training jobs have in common. All of it is pure.
 local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
+local phase = require "kflua.base.phase"
 local tables = require "kflua.base.tables"
 
 ---@class kflua.training
@@ -30,6 +31,9 @@ end
 ---@param pod table
 ---@return boolean
 function training.is_lead(pod) return tables.dig(pod.metadata, "labels", frameworks.JOB_ROLE) == "master" end
+
+--- Whether a cleanPodPolicy deletes a pod, and its service, once the job has ended.
+training.is_cleaned = phase.is_cleaned
 
 --- All that the operator's webhook would refuse, and all that it lets through though it cannot work.
 ---@param job table

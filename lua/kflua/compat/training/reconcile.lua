@@ -5,6 +5,7 @@ local conditions = require "kflua.controller.conditions"
 local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
 local members = require "kflua.compat.training.members"
+local phase = require "kflua.base.phase"
 local restarts = require "kflua.compat.training.restarts"
 local tables = require "kflua.base.tables"
 local validate = require "kflua.compat.training.validate"
@@ -20,21 +21,14 @@ local validate = require "kflua.compat.training.validate"
 local OPERATOR = "kubeflow.org/training-operator"
 local TALLIES = { Running = "active", Succeeded = "succeeded", Failed = "failed" }
 
----@param pod table
----@return string
-local function phase_of(pod) return tables.dig(pod, "status", "phase") or "Pending" end
-
 ---@param pass kflua.Pass
 local function wind_up(pass)
   local policy, ttl = pass.policy.cleanPodPolicy, pass.policy.ttlSecondsAfterFinished
-  local function goes(pod)
-    return policy == "All"
-      or policy == "Running" and not (pod and (phase_of(pod) == "Succeeded" or phase_of(pod) == "Failed"))
-  end
   for name, object in pairs(tables.merge(pass.services, pass.pods)) do
-    if goes(pass.pods[name]) then
+    local pod = pass.pods[name]
+    if phase.is_cleaned(policy, not (pod and phase.has_ended(pod))) then
       pass:delete(object)
-      pass:delete(object.kind == "Pod" and pass.services[name] or nil)
+      if pod then pass:delete(pass.services[name]) end
     end
   end
   for _, counts in pairs(pass.status.replicaStatuses) do
@@ -115,7 +109,7 @@ local function drive(pass, rules, settings)
       local member = { job = job, replicas = replicas, total = total, own = own, index = index, settings = settings }
       local pod = pass.pods[members.name(member)]
       wanted[members.name(member)] = member
-      local tally = pod and not pod.metadata.deletionTimestamp and TALLIES[phase_of(pod)]
+      local tally = pod and not pod.metadata.deletionTimestamp and TALLIES[phase.of(pod)]
       if tally then counts[tally] = (counts[tally] or 0) + 1 end
       if tally == "succeeded" and own == lead then succeeded[index] = true end
       if pod and not pod.metadata.deletionTimestamp then

@@ -1,8 +1,10 @@
 --- What becomes of an attempt's objects once it has ended.
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
+local errors = require "kflua.base.errors"
 local naming = require "kflua.record.naming"
 local objects = require "kflua.record.objects"
+local phase = require "kflua.base.phase"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -11,30 +13,50 @@ local tidy = {}
 
 local STOP_MARGIN_SECONDS = 30 -- beyond its grace period, after which a pod's node is taken to be lost
 
+---@class kflua.EndState
+---@field running boolean
+---@field succeeded boolean
+---@field is_item boolean
+---@field must_stop? boolean It was cut short, or another attempt follows.
+
+---@param given? "None"|"Running"|"All" The step's `clean_pods`.
+---@param state kflua.EndState
+---@return "None"|"Running"|"All"
+local function policy_for(given, state)
+  if not given and state.is_item and state.succeeded then return "All" end
+  if given == "None" and state.must_stop then return "Running" end
+  return given or "Running"
+end
+
 --- Deletes an ended attempt's object, or gives it its TTL, or leaves it. Its result is in the record by now.
 ---@param step kflua.Step
 ---@param place { resource: kflua.Resource, namespace: string, name: string }
----@param state { running: boolean, succeeded: boolean, is_item: boolean, must_stop?: boolean }
+---@param state kflua.EndState
 local function dispose(step, place, state)
   local run, options, kind = step.run, step.options, place.resource.kind
-  local policy = options.clean_pods
-  local goes = policy == "All"
-    or (state.running or kind == "Service") and (state.must_stop or policy ~= "None")
-    or state.is_item and state.succeeded and not policy
-  if goes then
+  if phase.is_cleaned(policy_for(options.clean_pods, state), state.running or kind == "Service") then
     -- A pod's phase lags behind its containers, and until it has caught up a delete would wait out the grace period.
-    local grace = kind == "Pod" and not state.running and 0 or nil
+    local grace
+    if kind == "Pod" and not state.running then grace = 0 end
     objects.delete(function(request) return run:request(request) end, place, grace)
   elseif options.ttl and (kind == "Job" or place.resource.group == "kubeflow.org") then
-    local ttl = { ttlSecondsAfterFinished = math.ceil(options.ttl) }
-    local body = { spec = kind == "Job" and ttl or { runPolicy = ttl } }
-    local ok, err = tasks.try(
-      run.request,
-      run,
-      tables.merge(place, { verb = "patch", patch_type = "merge", body = body, skip_policies = true })
-    )
-    if not ok and not core.is_error(err, "NotFound") then error(err, 0) end
+    local spec = { ttlSecondsAfterFinished = math.ceil(options.ttl) }
+    if kind ~= "Job" then spec = { runPolicy = spec } end
+    local patch = { verb = "patch", patch_type = "merge", body = { spec = spec }, skip_policies = true }
+    errors.ignore_not_found(run.request, run, tables.merge(place, patch))
   end
+end
+
+--- A pod's phase lags behind its containers, so they decide where they can.
+---@param pod table
+---@return boolean
+local function has_running_container(pod)
+  local statuses = tables.dig(pod, "status", "containerStatuses")
+  if not statuses or phase.of(pod) == "Failed" then return not phase.has_ended(pod) end
+  for _, container in ipairs(statuses) do
+    if not tables.dig(container, "state", "terminated") then return true end
+  end
+  return false
 end
 
 --- Whether an object of the attempt may still have a container running: a sidecar, say, or a parameter server.
@@ -51,11 +73,7 @@ local function is_running(view, object)
       or tables.dig(pod.metadata, "ownerReferences", 1, "uid") == object.metadata.uid
     then
       found = true
-      local statuses = tables.dig(pod, "status", "containerStatuses")
-      if not statuses and pod.status.phase ~= "Succeeded" and pod.status.phase ~= "Failed" then return true end
-      for _, container in ipairs(pod.status.phase ~= "Failed" and statuses or {}) do
-        if not tables.dig(container, "state", "terminated") then return true end
-      end
+      if has_running_container(pod) then return true end
     end
   end
   return not found
@@ -111,8 +129,7 @@ local function await_stop(step, keys)
     while true do
       local pod
       for _, each in pairs(pods:sync():members(key)) do
-        local phase = tables.dig(each, "status", "phase")
-        if phase ~= "Succeeded" and phase ~= "Failed" then pod = each end
+        if not phase.has_ended(each) then pod = each end
       end
       if not pod then break end
       local left = started + (pod.metadata.deletionGracePeriodSeconds or 30) + STOP_MARGIN_SECONDS - core.now()
