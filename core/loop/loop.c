@@ -306,6 +306,7 @@ void kf_open_loop(lua_State *L) {
 
     kf_open_task(L);
     kf_open_signal(L);
+    kf_open_census(L);
     loop->root = loop->current = kf_task_new(L, loop);
     loop->root->role = KF_SCOPE;
     lua_rawsetp(L, LUA_REGISTRYINDEX, loop->root);

@@ -6,8 +6,6 @@
 
 #include <lauxlib.h>
 
-#define TASK_TYPE "kflua.task"
-
 int kf_task_get(lua_State *L, kf_task *task, int value) {
     lua_rawgetp(L, LUA_REGISTRYINDEX, task);
     int type = lua_getiuservalue(L, -1, value);
@@ -44,7 +42,7 @@ kf_task *kf_task_new(lua_State *L, kf_loop *loop) {
     kf_link_init(&task->children);
     kf_signal_init(&task->ended);
     kf_signal_init(&task->child_ended);
-    luaL_setmetatable(L, TASK_TYPE);
+    luaL_setmetatable(L, KF_TASK_TYPE);
     return task;
 }
 
@@ -344,7 +342,7 @@ static int core_set_context(lua_State *L) {
     return 0;
 }
 
-static kf_task *check_task(lua_State *L) { return luaL_checkudata(L, 1, TASK_TYPE); }
+static kf_task *check_task(lua_State *L) { return luaL_checkudata(L, 1, KF_TASK_TYPE); }
 
 /* Whether `target` cannot end before `waiter` does. */
 static bool waits_for(const kf_task *target, const kf_task *waiter) {
@@ -429,6 +427,6 @@ void kf_open_task(lua_State *L) {
         {"set_context", core_set_context},
         {0},
     };
-    kf_new_class(L, TASK_TYPE, methods, task_gc);
+    kf_new_class(L, KF_TASK_TYPE, methods, task_gc);
     luaL_setfuncs(L, functions, 0);
 }

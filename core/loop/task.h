@@ -7,6 +7,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#define KF_TASK_TYPE "kflua.task"
+
 /* The first five are described in lua/types/loop.lua. A shield is a child that cancellation passes over. */
 typedef enum kf_role { KF_CHILD, KF_VITAL, KF_STEP, KF_SCOPE, KF_DAEMON, KF_SHIELD } kf_role;
 
@@ -79,5 +81,6 @@ void kf_await_regardless(lua_State *L, kf_signal *signal, double deadline, lua_K
 
 void kf_open_task(lua_State *L);
 void kf_open_signal(lua_State *L);
+void kf_open_census(lua_State *L);
 
 #endif

@@ -48,6 +48,11 @@ function core.now() end
 ---@return kflua.core.Signal
 function core.signal() end
 
+--- What is alive on the loop, for the specs' leak check. A task is `waiting` if it is neither ready nor cancelled.
+---@return table<lightuserdata, string> handles The type of each libuv handle, but for stopped timers and those of tasks.
+---@return table<kflua.core.Task, { thread: thread, waiting: boolean }> tasks
+function core.census() end
+
 --- A condition variable: a notification with no waiter is lost, so test the condition in a loop.
 ---@class kflua.core.Signal
 local Signal = {}

@@ -66,7 +66,9 @@ end
 
 --- Runs scripts/dev/cluster on the test cluster, as in control("api", "restart").
 function cluster.control(verb, ...)
-  local result = shell.sandbox():spawn({ shell.root .. "/scripts/dev/cluster", verb, cluster.folder, ... }):wait()
+  local unmarked = { KFLUA_TEST_MARK = "" } -- a server that it starts is the cluster's, and outlives the spec
+  local command = { shell.root .. "/scripts/dev/cluster", verb, cluster.folder, env = unmarked, ... }
+  local result = shell.sandbox():spawn(command):wait()
   assert(result.status == 0, result.stderr)
   return result.stdout
 end
