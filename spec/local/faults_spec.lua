@@ -103,7 +103,7 @@ describe("a fault in a task of the library", function()
   end)
 
   it("that watches a failed attempt's pods starts no other attempt beside them", function()
-    local follower = Follower.new { step = {}, objects = {} }
+    local follower = Follower.new { context = {}, objects = {} }
     follower.view.pods, follower.failure = { { pod = { status = { phase = "Running" } } } }, "broken on purpose"
     expect_fault(follower.await_quiet, follower)
   end)

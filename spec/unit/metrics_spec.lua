@@ -158,7 +158,14 @@ describe("metrics", function()
         }
       end
       local pod = { metadata = { uid = "1" }, spec = { containers = { { name = "main" } } } }
-      reader = Reader.new { name = "s-" .. n, run = run, parent = "s", options = {}, objective = "loss" }
+      reader = Reader.new {
+        name = "s-" .. n,
+        owner = run,
+        log = run.log,
+        search = "s",
+        options = {},
+        observer = { objective = "loss" },
+      }
       reader:read { pod = pod, is_lead = true }
       reader:finish(pod, 0)
     end
@@ -248,11 +255,11 @@ describe("metrics", function()
       function run.backend()
         return { logs = function() return stream end }
       end
-      local step = { run = run, parent = search, options = {}, objective = "loss" }
-      function step.on_attempt() curve = {} end
-      function step.on_metric(_, value) table.insert(curve, value) end
+      local observer = { objective = "loss" }
+      function observer.on_reset() curve = {} end
+      function observer.on_metric(_, value) table.insert(curve, value) end
       local pod = { metadata = { uid = "1" }, spec = { containers = { { name = "main" } } } }
-      Reader.new(step):read { pod = pod, is_lead = true }
+      Reader.new({ owner = run, search = search, options = {}, observer = observer }):read { pod = pod, is_lead = true }
       return curve
     end
     assert.same({ 9, 8 }, curve_of("a", "loss: 9\rloss: 8\r"))

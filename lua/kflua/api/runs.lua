@@ -113,8 +113,9 @@ end
 ---@param id string
 local function observe_own(id)
   local run = context.get().run
-  for _, step in ipairs(run and run.id == id and run.order or {}) do
-    if step.result then context.observe(step.stamp) end
+  if not run or run.id ~= id then return end
+  for _, step in ipairs(run.order) do
+    if step.result then context.observe(step.execution.stamp) end
   end
 end
 

@@ -1,23 +1,28 @@
 --- A dry run: manifests are gathered and not sent, until the script needs something that it cannot have.
+local shape = require "kflua.kube.shape"
 local core = require "kflua.core"
 local overlay = require "kflua.kube.overlay"
 local tables = require "kflua.base.tables"
+
+---@class kflua.DryRunOptions
+---@field show? fun(manifest: table) Given each manifest that a dry run would have sent.
+---@field checking? boolean A dry run gathers denials, and goes on.
 
 ---@class kflua.DryRun
 ---@field manifests table[]
 ---@field violations kflua.Violation[] With `kflua check`, which goes on past a denial.
 ---@field warnings kflua.Violation[]
----@field show? fun(manifest: table)
+---@field private options kflua.DryRunOptions
 ---@field private abort fun(err: kflua.Error)
 local DryRun = {}
 DryRun.__index = DryRun
 
 ---@param abort fun(err: kflua.Error)
----@param show? fun(manifest: table)
+---@param options kflua.DryRunOptions
 ---@return kflua.DryRun
-function DryRun.new(abort, show)
+function DryRun.new(abort, options)
   return setmetatable(
-    { abort = abort, show = show, manifests = core.list(), violations = core.list(), warnings = core.list() },
+    { abort = abort, options = options, manifests = core.list(), violations = core.list(), warnings = core.list() },
     DryRun
   )
 end
@@ -25,7 +30,28 @@ end
 ---@param manifest table
 function DryRun:add(manifest)
   self.manifests[#self.manifests + 1] = manifest
-  if self.show then self.show(manifest) end
+  if self.options.show then self.options.show(manifest) end
+end
+
+--- Takes what a step would begin with.
+---@param name string
+---@param manifests table[]
+---@return table stand_in For its result.
+function DryRun:add_step(name, manifests)
+  for _, manifest in ipairs(manifests) do
+    self:add(shape(manifest))
+  end
+  return self:unknown(("the result of '%s'"):format(name))
+end
+
+--- Takes note of what the policies say of a step.
+---@param report { violations: kflua.Violation[], warnings: kflua.Violation[] }
+---@return boolean goes_on In spite of any violation.
+function DryRun:note(report)
+  tables.append(self.warnings, report.warnings)
+  if not self.options.checking then return false end
+  tables.append(self.violations, report.violations)
+  return true
 end
 
 --- Ends the run, in a way that no pcall can swallow.
@@ -51,12 +77,15 @@ end
 ---@return kflua.Backend
 function DryRun:wrap(backend, offline)
   local function refuse() self:stop("a cluster") end
-  local own = offline and { watch = refuse, logs = refuse, resources = refuse }
-    or { watch = function() self:stop("to wait for a change") end }
+  local own = { watch = function() self:stop("to wait for a change") end }
+  if offline then
+    own.watch, own.logs, own.resources = refuse, refuse, refuse
+  end
   function own.request(_, request)
     local verb = request.verb
     if verb == "get" or verb == "list" or tables.dig(request.query, "dryRun") then
-      return offline and refuse() or backend:request(request)
+      if offline then refuse() end
+      return backend:request(request)
     end
     if verb == "create" or verb == "update" or request.patch_type == "apply" then
       self:add(request.body)

@@ -35,8 +35,10 @@ return function(fn)
       ok = not err
     end
     context.observe(tables.dig(context.get().branch, "latest"))
-    for _, step in ipairs(run and run.order or {}) do
-      if step.status.state ~= "Cancelled" then context.observe(step.stamp) end
+    if run then
+      for _, step in ipairs(run.order) do
+        if step.reporter.status.state ~= "Cancelled" then context.observe(step.execution.stamp) end
+      end
     end
     context.update { path = path, turns = 0 }
     fn(outcome_of(ok, err))

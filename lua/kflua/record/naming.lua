@@ -38,4 +38,10 @@ function naming.attempt(run_id, step, identity, index, number)
   return ("%s-%s%s-%d"):format(names.slug(step, 24), hash, index and "-" .. index or "", number)
 end
 
+--- The name of a step's TensorBoard, which outlives its attempts.
+---@param run_id string
+---@param step string
+---@return string
+function naming.tensorboard(run_id, step) return (naming.attempt(run_id, step, "", nil, 0):gsub("0$", "tensorboard")) end
+
 return naming

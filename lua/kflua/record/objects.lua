@@ -73,17 +73,6 @@ function objects.list(session, run_id, history)
   return found, stopping
 end
 
---- Creates an object that lasts as long as the run, or brings the run's earlier one up to date.
----@param run kflua.Run
----@param manifest table
-function objects.keep(run, manifest)
-  local client, metadata = run:session():client(), manifest.metadata
-  local ok, err = tasks.try(client.create, client, manifest)
-  if not core.is_error(err, "AlreadyExists") then return ok or error(err, 0) end
-  if tables.dig(client:get(manifest, metadata.name).metadata, "labels", KEYS.run) ~= run.id then error(err, 0) end
-  client:patch(manifest, metadata.name, manifest)
-end
-
 --- Deletes an object, with what it owns. One that is gone already is no error.
 ---@param send fun(request: kflua.Request): table
 ---@param object { resource: kflua.Resource, namespace: string, name: string }

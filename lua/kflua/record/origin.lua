@@ -118,10 +118,10 @@ function origin.person(session, is_offline)
 end
 
 --- The origin of a run that is started now.
----@param run kflua.Run
+---@param session kflua.Session
+---@param options { script: string, folder: string, source?: string|false }
 ---@return kflua.Origin? origin Nil in a remote driver that was not told.
-function origin.of_run(run)
-  local session, options = run:session(), run.options
+function origin.of_run(session, options)
   if session.settings.driver_pod then return decode(variable(origin.VARIABLE)) end
   local source = options.source
   if source == nil then source = files.resolve(options.folder, options.script) end

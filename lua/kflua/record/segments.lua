@@ -15,7 +15,7 @@ local PART = "%04d"
 
 ---@class kflua.Record
 ---@field history kflua.RunHistory
----@field private run kflua.Run
+---@field private owner kflua.Owner
 ---@field private lines string[] Added, and not yet being written.
 ---@field private added integer
 ---@field private written integer
@@ -75,17 +75,17 @@ function Record:write_part(text)
     self.segment, self.size, self.parts = self.segment + 1, 0, 0
   end
   self.size, self.parts = self.size + #text + 8, self.parts + 1
-  local name, data = Record.segment_name(self.run.lease.header, self.segment), { [PART:format(self.parts)] = text }
+  local name, data = Record.segment_name(self.owner.lease.header, self.segment), { [PART:format(self.parts)] = text }
   local request = { resource = CONFIGMAPS, skip_policies = true, metadata_only = true, urgent = true }
   if is_new then
-    local metadata = self.run:metadata(name, { [KEYS.record] = "segment" })
+    local metadata = self.owner:metadata(name, { [KEYS.record] = "segment" })
     request.verb, request.body = "create", { apiVersion = "v1", kind = "ConfigMap", metadata = metadata, data = data }
   else
     request.verb, request.name, request.patch_type, request.body = "patch", name, "merge", { data = data }
   end
-  self.run:request(request)
+  self.owner:request(request)
   -- Else the loss of the last segment would go unnoticed.
-  if is_new then self.run.lease:update { segments = tostring(self.segment) } end
+  if is_new then self.owner.lease:update { segments = tostring(self.segment) } end
 end
 
 ---@package
@@ -113,20 +113,23 @@ function Record:write_forever()
 end
 
 --- Each driver begins a segment of its own.
----@param run kflua.Run
+---@param owner kflua.Owner
 ---@param found? table The header, as this driver found it.
+---@param on_failure fun(err: any) Called if the record cannot be written.
 ---@return kflua.Record
-function Record.open(run, found)
-  local self =
-    setmetatable({ run = run, lines = {}, added = 0, written = 0, wanted = 0, size = FULL_SEGMENT, parts = 0 }, Record)
+function Record.open(owner, found, on_failure)
+  local self = setmetatable(
+    { owner = owner, lines = {}, added = 0, written = 0, wanted = 0, size = FULL_SEGMENT, parts = 0 },
+    Record
+  )
   self.to_writer, self.from_writer, self.history, self.segment = core.signal(), core.signal(), History.new(), 0
   if found then
-    self.history, self.segment = Record.read(run:backend(), found)
+    self.history, self.segment = Record.read(owner:backend(), found)
   end
   self.writer = core.spawn("daemon", function()
     self.failure = select(2, pcall(self.write_forever, self))
     self.from_writer:notify()
-    if not core.cancelled() then run:abort(self.failure) end
+    if not core.cancelled() then on_failure(self.failure) end
   end)
   return self
 end

@@ -162,13 +162,13 @@ local function launch(run, bundle)
     owner = header.request(backend, run.id, { verb = "create", body = waiting })
   end
   local ok, err = tasks.try(function()
-    for _, map in ipairs(bundle:manifests(run.id, function(own) return run:metadata(own) end)) do
+    for _, map in ipairs(bundle:manifests(run.id, function(own) return run.owner:metadata(own) end)) do
       put(backend, map, owner)
     end
     put(backend, {
       apiVersion = "batch/v1",
       kind = "Job",
-      metadata = run:metadata(name),
+      metadata = run.owner:metadata(name),
       spec = job_spec(run, bundle, run.id, run.id),
     }, owner)
   end)
@@ -242,7 +242,7 @@ function remote.take_over(run)
     backend:request(
       tables.merge(pod, { verb = "patch", patch_type = "merge", body = { metadata = { labels = labels } } })
     )
-    run:open(true).lease:update { driver = os.getenv("JOB") }
+    run:open(true).owner.lease:update { driver = os.getenv("JOB") }
   end)
 end
 

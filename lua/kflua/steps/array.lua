@@ -84,7 +84,8 @@ end
 ---@return string? identity Nil if there is no such item.
 function Array:identity(step, index)
   if not index or index >= self.size then return nil end
-  return self.items and tables.digest { step.identity, self.items[index + 1] } or step.identity
+  if not self.items then return step.identity end
+  return tables.digest { step.identity, self.items[index + 1] }
 end
 
 ---@param step kflua.Step
@@ -100,24 +101,24 @@ function Array:unit(step, index)
 end
 
 --- The step's status from those of its items: running if any is, and else the most telling wait.
----@param step kflua.Step
+---@param reporter kflua.Reporter
 ---@param statuses table<integer, kflua.Status>
-local function report(step, statuses)
-  local progress = step.progress --[[@as kflua.Progress]]
+local function report(reporter, statuses)
+  local progress = reporter.progress --[[@as kflua.Progress]]
   local waiting, waiters = nil, 0
   for _, status in pairs(statuses) do
     waiting, waiters = waiting or status, waiters + 1
   end
   progress.note = waiting and ("%d waiting: %s"):format(waiters, waiting.message or waiting.reason)
   local is_stuck = waiting and progress.running == 0
-  if is_stuck and step.status.reason ~= waiting.reason then
-    step:report(waiting)
+  if is_stuck and reporter.status.reason ~= waiting.reason then
+    reporter:report(waiting)
   elseif
     not waiting and progress.running + progress.succeeded + progress.failed > progress.adopted or progress.running > 0
   then
-    step:report { state = "Running" }
+    reporter:report { state = "Running" }
   end
-  step:show()
+  reporter:show()
 end
 
 --- Deletes finished pods in the background, each once its result is in the record.
@@ -170,7 +171,7 @@ end
 ---@param step kflua.Step
 function Array:discard_others(step)
   local record, position = step.run.record, nil
-  if step.plan.action == "start" then return end -- none of them has its identity
+  if step.execution.plan.action == "start" then return end -- none of them has its identity
   for index, unit in pairs(record.history.steps[step.name].units) do
     if unit.identity ~= "" and unit.identity ~= self:identity(step, index) then
       position = record:add { type = "discard", step = step.name, index = index }
@@ -185,13 +186,14 @@ function Array:run(step)
   local progress, todo = { total = self.size, succeeded = 0, failed = 0, running = 0, adopted = 0 }, {}
   for index = 0, self.size - 1 do
     if
-      not attempts.recall(step, self:identity(step, index) --[[@as string]], index)
+      not attempts.recall(step.context, self:identity(step, index) --[[@as string]], index)
     then
       todo[#todo + 1] = index
     end
   end
   if todo[1] then self:discard_others(step) end
-  step.progress, progress.adopted, progress.succeeded = progress, self.size - #todo, self.size - #todo
+  progress.adopted, progress.succeeded = self.size - #todo, self.size - #todo
+  step.reporter:set_progress(progress)
   if progress.adopted > 0 then
     step.run.log:write(
       "info",
@@ -204,17 +206,20 @@ function Array:run(step)
   local function run_item(i)
     local unit, is_running = self:unit(step, todo[i]), false
     local function note(status)
-      local now_running = status ~= nil and status.state == "Running"
-      progress.running, is_running = progress.running + (now_running and 1 or 0) - (is_running and 1 or 0), now_running
-      waiting[unit.index] = status and status.state == "Waiting" and status.reason ~= "Starting" and status or nil
-      report(step, waiting)
+      if is_running then progress.running = progress.running - 1 end
+      is_running, waiting[unit.index] = status.state == "Running", nil
+      if is_running then progress.running = progress.running + 1 end
+      if status.state == "Waiting" and status.reason ~= "Starting" then waiting[unit.index] = status end
+      report(step.reporter, waiting)
     end
     unit.report, unit.defer = note, defer
-    local result = attempts.run(step, unit)
-    local outcome = result.state == "Succeeded" and "succeeded" or "failed"
-    progress[outcome] = progress[outcome] + 1
-    note(nil)
-    if outcome == "succeeded" then return end
+    local result = attempts.run(step.context, unit)
+    if result.state == "Succeeded" then
+      progress.succeeded = progress.succeeded + 1
+      return note(result)
+    end
+    progress.failed = progress.failed + 1
+    note(result)
     first_failure, failures[#failures + 1] =
       first_failure or result, { index = unit.index, message = result.message or result.reason }
     if self.size - progress.failed < self.need then
@@ -230,8 +235,8 @@ function Array:run(step)
     attempts = 1,
     started_at = started_at,
   }
-  step.last_attempt = tables.merge(result, { state = "Cancelled" })
-  if ok or not step:is_fatal(err) or core.cancelled() then finish() end
+  step:set_result_so_far(tables.merge(result, { state = "Cancelled" }))
+  if ok or not step.run:abort_if_fatal(err) or core.cancelled() then finish() end
   if not ok and not core.is_error(err, "TooManyFailures") then error(err, 0) end
 
   result.finished_at = core.time.now()
@@ -257,11 +262,9 @@ function Array:complete(step, result)
   local units = step.run.record.history.steps[step.name].units
   result.items, result.outputs = core.list(), core.list()
   for index = 0, self.size - 1 do
-    local unit = units[index]
-    local item = Step.present(
-      unit and unit.identity == self:identity(step, index) and unit.result
-        or { state = "Cancelled", message = "it never ran" }
-    )
+    local unit, recorded = units[index], nil
+    if unit and unit.identity == self:identity(step, index) then recorded = unit.result end
+    local item = Step.present(recorded or { state = "Cancelled", message = "it never ran" })
     result.items[index + 1], result.outputs[index + 1] = item, core.null
     if item.state == "Succeeded" then result.outputs[index + 1] = item.outputs end
   end
@@ -301,10 +304,11 @@ local function start(given)
     traits = options_of.traits(options),
     scope = scope,
     size = size,
-    sample = function(step) return size > 0 and attempts.new(step, self:unit(step, 0), 1, options).manifests or {} end,
-    sweep = function(step)
-      require("kflua.engine.attempt.tidy").sweep(step, function(index) return self:identity(step, index) end)
+    sample = function(step)
+      if size == 0 then return {} end
+      return attempts.new(step.context, self:unit(step, 0), 1, options).manifests
     end,
+    identity_of = function(step, index) return self:identity(step, index) end,
     run = function(step) return self:run(step) end,
     complete = function(step, result) self:complete(step, result) end,
   })

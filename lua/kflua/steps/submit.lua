@@ -43,7 +43,8 @@ local function manifest_of(run, job, attempt)
   local own = pod.metadata(attempt, job.metadata.generateName and attempt.key or job.metadata.name)
   local manifest = with_metadata(run, job, own)
   for _, use in ipairs(pods_of(manifest)) do -- by these, `kflua logs` finds its pods
-    local labels = { [KEYS.run] = run.id, [KEYS.step] = attempt.step.label, [KEYS.attempt] = tostring(attempt.number) }
+    local labels =
+      { [KEYS.run] = run.id, [KEYS.step] = attempt.context.label, [KEYS.attempt] = tostring(attempt.number) }
     use.template.metadata = core.patch.merge(use.template.metadata or {}, { labels = labels })
   end
   return manifest
@@ -76,7 +77,7 @@ function submit.start(run, job, options, more)
   function spec.companions()
     return tables.map(
       more.companions,
-      function(each) return with_metadata(run, each, run:metadata(each.metadata.name)) end
+      function(each) return with_metadata(run, each, run.owner:metadata(each.metadata.name)) end
     )
   end
   if options.via == "jobs" then

@@ -29,10 +29,8 @@ local context = {}
 ---@field is_working? boolean A step under it has begun, and not been adopted.
 
 --- What a search asks of the steps of its trials.
----@class kflua.TrialContext
+---@class kflua.TrialContext: kflua.Observer
 ---@field search string
----@field objective string
----@field find_metrics? fun(line: string): any[]?
 ---@field reading table Whatever bears on how a value is read.
 ---@field files kflua.Snapshot
 

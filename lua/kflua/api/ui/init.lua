@@ -13,7 +13,7 @@ local MARKS = { Succeeded = { "32", "✓" }, Failed = { "31", "✗" }, Cancelled
 ---@field private settings table
 ---@field private live? kflua.Live
 ---@field private colours boolean
----@field private shown table<kflua.Step, { text?: string, tenth: integer, time: number, retries: integer }>
+---@field private shown table<kflua.Reporter, { text?: string, tenth: integer, time: number, retries: integer }>
 local Display = {}
 Display.__index = Display
 
@@ -68,11 +68,11 @@ end
 
 --- A search reports on its own trials, so their steps are shown only with --verbose.
 ---@private
----@param step kflua.Step
+---@param step kflua.Reporter
 ---@return boolean
 function Display:hides(step) return self.settings.quiet or step.parent ~= nil and not self.settings.verbose end
 
----@param step kflua.Step
+---@param step kflua.Reporter
 ---@param label string
 ---@param line string
 function Display:job_line(step, label, line)
@@ -82,7 +82,7 @@ function Display:job_line(step, label, line)
 end
 
 ---@private
----@param step kflua.Step
+---@param step kflua.Reporter
 ---@param text string
 ---@param mark? string[]
 function Display:say(step, text, mark)
@@ -97,14 +97,14 @@ function Display:say(step, text, mark)
 end
 
 ---@private
----@param step kflua.Step
+---@param step kflua.Reporter
 ---@return table
 function Display:shown_of(step)
   self.shown[step] = self.shown[step] or { tenth = 0, time = core.now(), retries = 0 }
   return self.shown[step]
 end
 
----@param step kflua.Step
+---@param step kflua.Reporter
 ---@param result kflua.Result
 ---@param index? integer
 function Display:retrying(step, result, index)
@@ -118,7 +118,7 @@ function Display:retrying(step, result, index)
   end
 end
 
----@param step kflua.Step
+---@param step kflua.Reporter
 function Display:changed(step)
   if self:hides(step) then return end
   if self.live and not step.result then return self.live:add(step) end

@@ -8,8 +8,8 @@ local SPINNER = { "⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇",
 local BAR_WIDTH, NAME_WIDTH = 20, 28
 
 ---@class kflua.Live
----@field private steps kflua.Step[]
----@field private known table<kflua.Step, true>
+---@field private steps kflua.Reporter[]
+---@field private known table<kflua.Reporter, true>
 ---@field private height integer Of what is on the screen now.
 ---@field private paint fun(colour: string, text: string): string
 ---@field private ticker? kflua.core.Task
@@ -22,7 +22,7 @@ Live.__index = Live
 ---@return kflua.Live
 function Live.new(paint) return setmetatable({ steps = {}, known = {}, height = 0, paint = paint }, Live) end
 
----@param step kflua.Step
+---@param step kflua.Reporter
 ---@return string
 local function detail(step)
   local elapsed, progress = core.now() - step.began, step.progress
@@ -78,7 +78,7 @@ function Live:draw()
   self.height = #lines
 end
 
----@param step kflua.Step
+---@param step kflua.Reporter
 function Live:add(step)
   if self.known[step] or step.result or self.is_broken then return end
   self.known[step] = true

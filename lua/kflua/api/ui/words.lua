@@ -20,7 +20,7 @@ function words.counts(progress)
 end
 
 --- Such as "waiting (Quota: ...)" or "succeeded in 3s".
----@param step kflua.Step
+---@param step kflua.Reporter
 ---@param elapsed number
 ---@return string
 function words.state(step, elapsed)

@@ -1,5 +1,6 @@
 --- Why an attempt has not started, where its pods' status does not say. A Job's pod that is over quota, a volume that
 --- will not mount and an image that is being pulled show only in events.
+local resources = require "kflua.kube.resources"
 local pod_status = require "kflua.kube.pod_status"
 
 -- All of a namespace's events would be too many to hold.
@@ -35,7 +36,7 @@ function Delays:news_of(object)
   end
   self.latest[uid] = false
   for _, selector in ipairs(WATCHES) do
-    local cache = self.attempt.step.run:events(selector, self.attempt.places[1].namespace)
+    local cache = self.attempt.context.owner:watch(resources.known.events, self.attempt.places[1].namespace, selector)
     self.open[#self.open + 1] = cache:listen(uid, hear)
     for _, event in pairs(cache:members(uid)) do
       hear("ADDED", event)
@@ -52,8 +53,10 @@ function Delays:explain(view)
   local function consider(news)
     if news and (not found or news.reason == "ConfigError") then found = news end
   end
-  for _, object in ipairs(#view.pods < (self.attempt.workload.pods or 1) and view.objects or {}) do
-    consider(self:news_of(object))
+  if #view.pods < (self.attempt.workload.pods or 1) then
+    for _, object in ipairs(view.objects) do
+      consider(self:news_of(object))
+    end
   end
   for _, seen in ipairs(view.pods) do
     if seen.status.reason == "Starting" then

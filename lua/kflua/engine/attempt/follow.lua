@@ -1,7 +1,8 @@
 --- Follows an attempt whose objects exist, through the run's watches, until it has ended.
+local phase = require "kflua.base.phase"
+local errors = require "kflua.base.errors"
 local KEYS = require "kflua.base.labels"
 local Cache = require "kflua.kube.cache"
-local Delays = require "kflua.engine.attempt.delays"
 local Reader = require "kflua.engine.attempt.logs"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
@@ -9,7 +10,6 @@ local pages = require "kflua.kube.pages"
 local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
-local tasks = require "kflua.task"
 
 local PODS = resources.known.pods
 local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events are watched too
@@ -18,9 +18,9 @@ local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events
 ---@field view kflua.View
 ---@field reader kflua.LogReader
 ---@field private attempt kflua.Attempt
----@field private run kflua.Run
+---@field private owner kflua.Owner
 ---@field private by_uid table<string, kflua.SeenPod>
----@field private owners table<string, integer> The positions of the view's objects, by uid.
+---@field private positions table<string, integer> The positions of the view's objects, by uid.
 ---@field private pumps table<kflua.SeenPod, kflua.core.Task>
 ---@field private open kflua.Closable[]
 ---@field private delays? kflua.Delays
@@ -34,7 +34,7 @@ Follower.__index = Follower
 
 ---@param status kflua.Status
 ---@return boolean
-local function has_ended(status) return status.state == "Succeeded" or status.state == "Failed" end
+local function has_ended(status) return phase.is_terminal(status.state) end
 
 ---@private
 function Follower:wake()
@@ -47,7 +47,7 @@ end
 ---@param is_gone? boolean
 function Follower:see_pod(pod, is_gone)
   local uid, owner = pod.metadata.uid, tables.dig(pod.metadata, "ownerReferences", 1)
-  local is_ours = self.owners[uid] or owner and self.owners[owner.uid]
+  local is_ours = self.positions[uid] or owner and self.positions[owner.uid]
   -- Under a kind's own selector a pod may have any owner, but not a former object of the same kind.
   if
     not is_ours and not (self.attempt.workload.pod_selector and tables.dig(owner, "kind") ~= self.view.objects[1].kind)
@@ -70,7 +70,7 @@ end
 ---@param object table
 ---@param is_gone? boolean
 function Follower:see(object, is_gone)
-  local position = self.owners[object.metadata.uid]
+  local position = self.positions[object.metadata.uid]
   if position then
     self.view.objects[position], self.view.gone[object.metadata.uid] = object, is_gone or nil
   end
@@ -102,12 +102,12 @@ function Follower.new(attempt)
   local view = { objects = attempt.objects, gone = {}, pods = {} }
   local self = {
     attempt = attempt,
-    run = attempt.step.run,
+    owner = attempt.context.owner,
     view = view,
-    reader = Reader.new(attempt.step),
+    reader = Reader.new(attempt.context),
     changed = core.signal(),
   }
-  self.by_uid, self.owners, self.pumps, self.open = {}, {}, {}, {}
+  self.by_uid, self.positions, self.pumps, self.open = {}, {}, {}, {}
   return setmetatable(self, Follower)
 end
 
@@ -115,7 +115,7 @@ end
 function Follower:attach()
   local attempt, watched = self.attempt, {}
   for position, object in ipairs(attempt.objects) do
-    self.owners[object.metadata.uid] = position
+    self.positions[object.metadata.uid] = position
     self:see(object)
   end
   local namespace, selector = attempt.places[1].namespace, attempt.workload.pod_selector
@@ -124,7 +124,7 @@ function Follower:attach()
     self.pod_query.labelSelector =
       require("kflua.kube.selector").text(selector(attempt.objects[1]) or self.pod_query.labelSelector)
     local pods = Cache.start(
-      self.run:backend(),
+      self.owner:backend(),
       { resource = PODS, namespace = namespace, query = self.pod_query },
       { trim = pod_status.trim }
     )
@@ -133,7 +133,7 @@ function Follower:attach()
   end
   for _, place in ipairs(tables.append({ not selector and { resource = PODS } or nil }, attempt.places)) do
     if not watched[place.resource] and place.resource.kind ~= "Service" then
-      self:listen(self.run:cache(place.resource, namespace), attempt.key)
+      self:listen(self.owner:watch(place.resource, namespace), attempt.key)
     end
     watched[place.resource] = true
   end
@@ -145,10 +145,11 @@ function Follower:confirm()
   for position, place in ipairs(self.attempt.places) do
     local object = self.view.objects[position]
     local key = place.namespace .. "/" .. place.name
-    if place.resource.kind ~= "Service" and not self.run:cache(place.resource, place.namespace):sync().objects[key] then
-      local ok, live = tasks.try(self.run.request, self.run, tables.merge(place, { verb = "get" }))
-      if not ok and not core.is_error(live, "NotFound") then error(live, 0) end
-      if not ok or live.metadata.uid ~= object.metadata.uid then self:see(object, true) end
+    if
+      place.resource.kind ~= "Service" and not self.owner:watch(place.resource, place.namespace):sync().objects[key]
+    then
+      local live = errors.ignore_not_found(self.owner.request, self.owner, tables.merge(place, { verb = "get" }))
+      if not live or live.metadata.uid ~= object.metadata.uid then self:see(object, true) end
     end
   end
 end
@@ -168,7 +169,7 @@ Follower.__close = Follower.close
 function Follower:refresh()
   local request = { resource = PODS, namespace = self.attempt.places[1].namespace, query = self.pod_query }
   local listed = {}
-  for _, pod in ipairs((pages.all(self.run:backend(), request, pod_status.trim))) do
+  for _, pod in ipairs((pages.all(self.owner:backend(), request, pod_status.trim))) do
     listed[pod.metadata.uid] = true
     self:see(pod)
   end
@@ -181,7 +182,7 @@ end
 ---@return kflua.AttemptStatus?
 function Follower:explain_delay()
   if not self.delays then
-    self.delays = Delays.new(self.attempt, function() self:wake() end)
+    self.delays = require("kflua.engine.attempt.delays").new(self.attempt, function() self:wake() end)
     self.open[#self.open + 1] = self.delays
   end
   return self.delays:explain(self.view)
@@ -209,12 +210,12 @@ end
 ---@private
 ---@param seen kflua.SeenPod
 function Follower:await_log(seen)
-  local pump, step, is_lead = self.pumps[seen], self.attempt.step, self.attempt.workload.is_lead
+  local pump, context, is_lead = self.pumps[seen], self.attempt.context, self.attempt.workload.is_lead
   if pump:join(Follower.DRAIN_SECONDS) then return end
   self:refresh() -- it lasts as long as an outage does
   if pump:join(Follower.DRAIN_SECONDS) or is_lead and not is_lead(seen.pod) then return end
   self.reader.metrics, self.reader.ranges = {}, {}
-  self.run.log:write("warn", ("%s: its log did not come to an end, so it has no metrics"):format(step.name))
+  context.log:write("warn", ("%s: its log did not come to an end, so it has no metrics"):format(context.name))
 end
 
 --- Lets the logs of the pods that have ended run out.
@@ -237,8 +238,7 @@ function Follower:await_quiet()
   for _, seen in ipairs(self.view.pods) do
     local deadline = started + (tables.dig(seen.pod, "spec", "terminationGracePeriodSeconds") or 30) + 30
     while not seen.gone and core.now() < deadline do
-      local phase = tables.dig(seen.pod, "status", "phase")
-      if phase == "Succeeded" or phase == "Failed" then break end
+      if phase.has_ended(seen.pod) then break end
       if self.failure then error(self.failure, 0) end
       self.changed:wait(deadline - core.now())
     end
@@ -276,7 +276,7 @@ function Follower:limit(status, clock)
   if status.state == "Waiting" and (status.reason == "ImagePull" or status.reason == "ConfigError") then
     clock.troubled = clock.troubled or core.now()
     consider(
-      status.hopeless and 0 or clock.troubled + self.run:session().settings.start_grace,
+      status.hopeless and 0 or clock.troubled + self.owner.session.settings.start_grace,
       status.reason,
       status.message
     )

@@ -1,4 +1,6 @@
 --- Runs a job, or an item of an array, attempt after attempt, until the lifecycle scripts say that it is over.
+local options_of = require "kflua.engine.options"
+local Semaphore = require "kflua.task.semaphore"
 local Follower = require "kflua.engine.attempt.follow"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
@@ -13,6 +15,42 @@ local tidying = require "kflua.engine.attempt.tidy"
 local attempts = {}
 
 local ITEM_TAIL_LINES = 3 -- of an item that succeeded: there may be 100,000
+
+--- Hears what a step's attempts report. A search has one for each trial.
+---@class kflua.Observer
+---@field objective? string A metric that is looked for.
+---@field find_metrics? fun(line: string): any[]? In place of the usual spellings.
+---@field on_metric? fun(name: string, value: number)
+---@field on_reset? fun() The reports so far are void, as when another attempt begins.
+
+--- All that an attempt has of its step and its run.
+---@class kflua.AttemptContext
+---@field name string The step's.
+---@field label string
+---@field kind string
+---@field options table
+---@field options_digest string Of those that a lifecycle script may override.
+---@field bundle? kflua.Bundle
+---@field search? string That the step is a trial of.
+---@field observer kflua.Observer
+---@field owner kflua.Owner For requests and watches.
+---@field record kflua.Record From when the step has begun.
+---@field log kflua.Log
+---@field quota { turn: kflua.Semaphore, wait?: kflua.AttemptStatus } Where the attempts queue while a quota is full.
+---@field on_line? fun(label: string, line: string) Shows a line of a log.
+---@field on_ended fun(result: kflua.Result)
+---@field on_retry fun(result: kflua.Result, index?: integer)
+---@field on_tidy_problem fun(problem: { index?: integer, message: string })
+---@field abort_if_fatal fun(err: any): boolean
+
+---@param fields table All but those that follow from the others.
+---@return kflua.AttemptContext
+function attempts.new_context(fields)
+  local options = fields.options
+  fields.label, fields.quota = naming.label(fields.name), { turn = Semaphore.new(1) }
+  fields.options_digest = tables.digest { options.memory or false, options.cpu or false, options.timeout or false }
+  return fields
+end
 
 --- What an attempt consists of.
 ---@class kflua.Workload
@@ -33,7 +71,7 @@ local ITEM_TAIL_LINES = 3 -- of an item that succeeded: there may be 100,000
 ---@field defer? fun(position: integer, tidy: fun()) Takes over waiting for the record, and tidying after that.
 
 ---@class kflua.Attempt
----@field step kflua.Step
+---@field context kflua.AttemptContext
 ---@field workload kflua.Workload
 ---@field key string Its name, and the label of its objects.
 ---@field number integer
@@ -45,15 +83,15 @@ local ITEM_TAIL_LINES = 3 -- of an item that succeeded: there may be 100,000
 ---@field objects table[]
 ---@field is_old? boolean An earlier driver created it.
 
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@param unit { workload: kflua.Workload, identity: string, index?: integer, item?: any }
 ---@param number integer
 ---@param options table
 ---@return kflua.Attempt
-function attempts.new(step, unit, number, options)
-  local key = naming.attempt(step.run.id, step.name, unit.identity, unit.index, number)
+function attempts.new(context, unit, number, options)
+  local key = naming.attempt(context.owner.id, context.name, unit.identity, unit.index, number)
   local attempt = {
-    step = step,
+    context = context,
     workload = unit.workload,
     key = key,
     number = number,
@@ -70,7 +108,7 @@ local verdict_rule = check.record {
   action = check.one_of("retry", "fail"),
   after = check.duration,
   free = check.boolean,
-  options = function(options) return check.record(require("kflua.engine.options").SHARED)(options) end,
+  options = check.record(options_of.SHARED),
 }
 
 --- Asks each lifecycle script in turn.
@@ -79,20 +117,21 @@ local verdict_rule = check.record {
 ---@param past table[] The entries of the earlier attempts.
 ---@return table? retry
 local function decide(attempt, result, past)
-  local step, spent = attempt.step, 0
-  local session = step.run:session()
+  local context, spent, history = attempt.context, 0, core.list()
+  local session = context.owner.session
   for _, entry in ipairs(past) do
-    spent = spent + (entry.retry.free and 0 or 1)
+    if not entry.retry.free then spent = spent + 1 end
+    if not entry.retry.unwatched then history[#history + 1] = entry.result end
   end
   local facts = {
-    name = step.name,
-    kind = step.kind,
+    name = context.name,
+    kind = context.kind,
     index = attempt.index,
     options = attempt.options,
     retries = attempt.options.retries or 0,
     retries_spent = spent,
     preemptions = session.settings.preemptions,
-    history = tables.map(past, function(entry) return not entry.retry.unwatched and entry.result or nil end),
+    history = history,
   }
   for _, script in ipairs(session.scripts:list("lifecycle")) do
     local answer = session.scripts.load("lifecycle", script).decide(core.copy(result), core.copy(facts))
@@ -106,7 +145,7 @@ local function decide(attempt, result, past)
         free = verdict.free,
         options = verdict.options,
         at = core.time.now() + (verdict.after or 0),
-        of = step.options_digest,
+        of = context.options_digest,
       }
     end
   end
@@ -116,7 +155,7 @@ end
 ---@param follower kflua.Follower
 ---@param report fun(status: kflua.Status)
 ---@return kflua.AttemptStatus
-local function see_through(attempt, follower, report)
+local function launch_and_follow(attempt, follower, report)
   local launched, limit, waiting = core.now(), attempt.options.start_timeout, nil
   local function note(status)
     waiting = status
@@ -151,39 +190,43 @@ end
 ---@return kflua.Result
 local function result_of(attempt, ended, reader, created_at)
   local result = pod_status.result(ended)
-  local is_minor = attempt.index and result.state == "Succeeded"
+  local lines
+  if attempt.index and result.state == "Succeeded" then lines = ITEM_TAIL_LINES end
   result.message = result.message and format.clip(result.message, 2000)
-  result.log_tail = reader:tail(ended.pod, is_minor and ITEM_TAIL_LINES or nil)
-  result.metrics, result.metric_ranges =
-    tables.unless_empty(reader.metrics), not attempt.index and tables.unless_empty(reader.ranges) or nil
+  result.log_tail = reader:tail(ended.pod, lines)
+  result.metrics = tables.unless_empty(reader.metrics)
+  if not attempt.index then result.metric_ranges = tables.unless_empty(reader.ranges) end
   result.finished_at = result.finished_at or core.time.now()
   result.created_at = math.min(created_at, result.started_at or result.finished_at)
   return result
 end
 
 --- Runs one attempt, records it, and tidies up after it.
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@param unit kflua.UnitSpec
 ---@param attempt kflua.Attempt
 ---@param past table[]
 ---@return table entry
-local function run_one(step, unit, attempt, past)
-  local record, created_at = step.run.record, core.time.now() * 1000 // 1 / 1000
+local function run_one(context, unit, attempt, past)
+  local record, created_at = context.record, core.time.now() * 1000 // 1 / 1000
   local follower <close> = Follower.new(attempt)
   local entry =
-    { type = "attempt", step = step.name, index = unit.index, identity = unit.identity, number = attempt.number }
+    { type = "attempt", step = context.name, index = unit.index, identity = unit.identity, number = attempt.number }
   local ok, err = pcall(function()
-    entry.result = result_of(attempt, see_through(attempt, follower, unit.report), follower.reader, created_at)
+    entry.result = result_of(attempt, launch_and_follow(attempt, follower, unit.report), follower.reader, created_at)
     entry.result.attempts = #past + 1
     if entry.result.state == "Succeeded" then return end
-    -- What was lost along with an earlier driver is charged to no budget.
-    local is_unwatched = attempt.is_old and entry.result.reason == "Preempted"
-    entry.retry = is_unwatched and { free = true, unwatched = true, at = 0 } or decide(attempt, entry.result, past)
+    if attempt.is_old and entry.result.reason == "Preempted" then
+      -- It was lost along with an earlier driver, so it counts against neither retries nor preemptions.
+      entry.retry = { free = true, unwatched = true, at = 0 }
+    else
+      entry.retry = decide(attempt, entry.result, past)
+    end
   end)
-  if not ok and step:is_fatal(err) then error(err, 0) end
+  if not ok and context.abort_if_fatal(err) then error(err, 0) end
   if not entry.result then
-    local ended = core.cancelled() and { state = "Cancelled", message = tostring(err) }
-      or { state = "Failed", reason = "Error", message = tostring(err) }
+    local ended = { state = "Failed", reason = "Error", message = tostring(err) }
+    if core.cancelled() then ended = { state = "Cancelled", message = tostring(err) } end
     entry.result = result_of(attempt, ended, follower.reader, created_at)
     entry.result.attempts = #past + 1
   end
@@ -197,40 +240,40 @@ local function run_one(step, unit, attempt, past)
     record:flush(position)
     tidy()
   end)
-  step.last_attempt = entry.result
+  context.on_ended(entry.result)
   tasks.unwrap(ok, err)
   if entry.retry then follower:await_quiet() end
   return entry
 end
 
 --- Where a unit stands in the record: its result if that can be adopted, else the attempts to carry on from.
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@param identity string
 ---@param index? integer
 ---@return kflua.Result? adopted
 ---@return table[] past
 ---@return integer number Of the next attempt.
-function attempts.recall(step, identity, index)
-  local unit = step.run.record.history.steps[step.name].units[index or 0]
+function attempts.recall(context, identity, index)
+  local unit = context.record.history.steps[context.name].units[index or 0]
   if not unit then return nil, {}, 1 end
-  local is_same = unit.identity == identity
-  if is_same and unit.result and unit.result.state == "Succeeded" then return unit.result, {}, unit.number + 1 end
-  return nil,
-    is_same and not unit.result and table.move(unit.entries, unit.first, #unit.entries, 1, {}) or {},
-    unit.number + 1
+  local number = unit.number + 1
+  if unit.identity ~= identity then return nil, {}, number end
+  if not unit.result then return nil, table.move(unit.entries, unit.first, #unit.entries, 1, {}), number end
+  if unit.result.state == "Succeeded" then return unit.result, {}, number end
+  return nil, {}, number
 end
 
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@param unit kflua.UnitSpec
 ---@return kflua.Result
-function attempts.run(step, unit)
-  local result, past, number = attempts.recall(step, unit.identity, unit.index)
+function attempts.run(context, unit)
+  local result, past, number = attempts.recall(context, unit.identity, unit.index)
   while not result do
-    local options, latest = step.options, past[#past]
+    local options, latest = context.options, past[#past]
     for _, entry in ipairs(past) do
       -- What a script chose for the old options does not override new ones.
-      if entry.retry.options and entry.retry.of == step.options_digest then
-        options = require("kflua.engine.options").merge(options, entry.retry.options)
+      if entry.retry.options and entry.retry.of == context.options_digest then
+        options = options_of.merge(options, entry.retry.options)
       end
     end
     if latest and latest.retry.at > core.time.now() then
@@ -241,10 +284,14 @@ function attempts.run(step, unit)
       }
       core.sleep(latest.retry.at - core.time.now())
     end
-    if step.on_attempt then step.on_attempt() end
-    local entry = run_one(step, unit, attempts.new(step, unit, number, options), past)
-    past[#past + 1], number, result = entry, number + 1, not entry.retry and entry.result or nil
-    if entry.retry then step:retrying(entry.result, unit.index) end
+    if context.observer.on_reset then context.observer.on_reset() end
+    local entry = run_one(context, unit, attempts.new(context, unit, number, options), past)
+    past[#past + 1], number = entry, number + 1
+    if entry.retry then
+      context.on_retry(entry.result, unit.index)
+    else
+      result = entry.result
+    end
   end
   return result
 end

@@ -1,4 +1,5 @@
 --- Creates an attempt's objects. A create can be repeated, and waits where a quota is full.
+local errors = require "kflua.base.errors"
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local pod_status = require "kflua.kube.pod_status"
@@ -12,27 +13,28 @@ local FIRST_BACKOFF, MAX_BACKOFF = 0.25, 20
 ---@param message string
 local function give_up(message) error(core.error("Refused", message)) end
 
+---@param metadata table
+---@return string?
+local function owner_uid(metadata) return tables.dig(metadata, "ownerReferences", 1, "uid") end
+
 --- The object that has our name, if it is this attempt's. One of an earlier attempt is cleared away.
 ---@param attempt kflua.Attempt
 ---@param request kflua.Request
 ---@return table?
 local function reclaim(attempt, request)
-  local run, name = attempt.step.run, request.body.metadata.name
-  local place = { resource = request.resource, namespace = request.namespace, name = name }
-  local ok, existing = tasks.try(run.request, run, tables.merge(place, { verb = "get" }))
-  if not ok then return not core.is_error(existing, "NotFound") and error(existing, 0) or nil end
-  local labels, owner = existing.metadata.labels or {}, tables.dig(existing.metadata, "ownerReferences", 1, "uid")
-  if labels[KEYS.run] ~= run.id then
-    give_up(("a %s named %s exists, and is not this run's"):format(existing.kind, name))
+  local owner, metadata = attempt.context.owner, request.body.metadata
+  local place = { resource = request.resource, namespace = request.namespace, name = metadata.name }
+  local existing = errors.ignore_not_found(owner.request, owner, tables.merge(place, { verb = "get" }))
+  if not existing then return nil end
+  local labels = existing.metadata.labels or {}
+  if labels[KEYS.run] ~= owner.id then
+    give_up(("a %s named %s exists, and is not this run's"):format(existing.kind, place.name))
   end
-  if
-    labels[KEYS.attempt_name] == attempt.key
-    and owner == tables.dig(request.body.metadata, "ownerReferences", 1, "uid")
-  then
+  if labels[KEYS.attempt_name] == attempt.key and owner_uid(existing.metadata) == owner_uid(metadata) then
     return existing
   end
-  run:request(tables.merge(place, { verb = "delete", body = { propagationPolicy = "Foreground" } }))
-  run:session():client():wait(existing, name, { deleted = true, uid = existing.metadata.uid })
+  owner:request(tables.merge(place, { verb = "delete", body = { propagationPolicy = "Foreground" } }))
+  owner.session:client():wait(existing, place.name, { deleted = true, uid = existing.metadata.uid })
 end
 
 ---@param attempt kflua.Attempt
@@ -40,15 +42,15 @@ end
 ---@return table? object Nil if it should be tried again.
 ---@return kflua.AttemptStatus? wait
 local function try(attempt, request)
-  local run = attempt.step.run
-  local ok, reply = tasks.try(run.request, run, request)
+  local owner = attempt.context.owner
+  local ok, reply = tasks.try(owner.request, owner, request)
   if ok then return reply end
   local kind = core.is_error(reply) and reply.kind
   if kind == "AlreadyExists" then
     local existing = reclaim(attempt, request)
     attempt.is_old = attempt.is_old or existing ~= nil
     return existing
-  elseif kind == "Conflict" then -- over the quota's own bookkeeping
+  elseif kind == "Conflict" then -- two creates updated the quota's usage at once
     return nil
   elseif kind == "Forbidden" and reply.status then
     local wait = pod_status.of_refusal(reply.message)
@@ -60,27 +62,31 @@ local function try(attempt, request)
   error(reply, 0)
 end
 
---- Only one attempt of a step knocks at a full quota; the others queue behind it.
+--- While the quota is full, one attempt for each step retries the create, and the others wait their turn.
 ---@param attempt kflua.Attempt
 ---@param request kflua.Request
 ---@param report fun(status: kflua.Status)
 ---@return table
 local function create(attempt, request, report)
-  local step = attempt.step
+  local quota, freed = attempt.context.quota, attempt.context.owner.freed
   local object, wait
-  if not step.quota_wait then
+  if not quota.wait then
     object, wait = try(attempt, request)
     if object then return object end
   end
-  if wait or step.quota_wait then report(wait or step.quota_wait) end
-  local _ <close> = step.quota_turn:take(1)
-  local _ <close> = tables.closer(function() step.quota_wait = nil end)
+  if wait or quota.wait then report(wait or quota.wait) end
+  local _ <close> = quota.turn:take(1)
+  local _ <close> = tables.closer(function() quota.wait = nil end)
   local backoff = FIRST_BACKOFF
   while true do
     if wait then
-      step.quota_wait = wait
+      quota.wait = wait
       report(wait)
-      backoff = step.run.freed:wait(backoff * tasks.jitter()) and FIRST_BACKOFF or math.min(2 * backoff, MAX_BACKOFF)
+      if freed:wait(backoff * tasks.jitter()) then
+        backoff = FIRST_BACKOFF
+      else
+        backoff = math.min(2 * backoff, MAX_BACKOFF)
+      end
     end
     object, wait = try(attempt, request)
     if object then return object end
@@ -91,8 +97,7 @@ end
 ---@param attempt kflua.Attempt Its `places` and `objects` are filled in.
 ---@param report fun(status: kflua.Status)
 return function(attempt, report)
-  local run = attempt.step.run
-  local backend = run:backend()
+  local backend = attempt.context.owner:backend()
   for _, manifest in ipairs(attempt.manifests) do
     local resource = resources.by_type(backend, manifest.apiVersion, manifest.kind)
     local namespace = manifest.metadata.namespace or backend.namespace

@@ -10,7 +10,7 @@ local tasks = require "kflua.task"
 ---@class kflua.LogReader
 ---@field metrics table<string, number>
 ---@field ranges table<string, { min: number, max: number }>
----@field private step kflua.Step
+---@field private context kflua.AttemptContext
 ---@field private meter kflua.Meter
 ---@field private scanners table<string, kflua.Scanner> By pod, for the logs that were read to their end.
 ---@field private tails table<string, kflua.LogTail> By pod.
@@ -19,63 +19,64 @@ local Reader = {}
 Reader.__index = Reader
 
 --- By run, the searches in which a trial has reported its objective plainly.
----@type table<kflua.Run, table<string, true>>
+---@type table<kflua.Owner, table<string, true>>
 local plain_searches = setmetatable({}, { __mode = "k" })
 
 --- By run, the steps and searches that were warned about, with the subjects.
----@type table<kflua.Run, table<any, table<string, true>>>
+---@type table<kflua.Owner, table<any, table<string, true>>>
 local warned = setmetatable({}, { __mode = "k" })
 
 --- Warns once for a step, or for all the trials of a search.
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@param subject string
 ---@param text string
-local function warn_once(step, subject, text)
-  local owners, owner = warned[step.run] or {}, step.parent or step.name
-  warned[step.run], owners[owner] = owners, owners[owner] or {}
+local function warn_once(context, subject, text)
+  local owners, owner = warned[context.owner] or {}, context.search or context.name
+  warned[context.owner], owners[owner] = owners, owners[owner] or {}
   if owners[owner][subject] then return end
   owners[owner][subject] = true
-  step.run.log:write("warn", ("%s: %s"):format(step.name, text))
+  context.log:write("warn", ("%s: %s"):format(context.name, text))
 end
 
---- Passes reports on to a step. Once one trial of a search has given a plain report, the others' reports in other
+--- Passes reports on to the observer. Once one trial of a search has given a plain report, the others' reports in other
 --- forms are held back: early stopping would compare unlike things.
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@return kflua.MetricListener
-local function listener_of(step)
+local function listener_of(context)
   local listener = {}
   function listener.report(name, value, is_plain)
-    if not step.on_metric then return end
-    if step.parent and name == step.objective then
-      plain_searches[step.run] = plain_searches[step.run] or {}
-      local searches = plain_searches[step.run]
-      if searches[step.parent] and not is_plain then return end
-      if is_plain then searches[step.parent] = true end
+    if not context.observer.on_metric then return end
+    if context.search and name == context.observer.objective then
+      plain_searches[context.owner] = plain_searches[context.owner] or {}
+      local searches = plain_searches[context.owner]
+      if searches[context.search] and not is_plain then return end
+      if is_plain then searches[context.search] = true end
     end
-    step.on_metric(name, value)
+    context.observer.on_metric(name, value)
   end
   function listener.retract(name)
-    if name == step.objective and step.on_attempt then step.on_attempt() end
+    if name == context.observer.objective and context.observer.on_reset then context.observer.on_reset() end
   end
   return listener
 end
 
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@return kflua.LogReader
-function Reader.new(step)
-  local meter = Meter.new(listener_of(step))
-  local self = { step = step, meter = meter, metrics = meter.latest, ranges = meter.ranges, tails = {}, scanners = {} }
+function Reader.new(context)
+  local meter = Meter.new(listener_of(context))
+  local self =
+    { context = context, meter = meter, metrics = meter.latest, ranges = meter.ranges, tails = {}, scanners = {} }
   return setmetatable(self, Reader)
 end
 
 ---@private
 ---@return kflua.Scanner
 function Reader:new_scanner()
-  local step = self.step
-  local names = tables.append({}, step.options.metrics)
-  names[#names + 1] = step.objective
-  self.meter:want(names, step.options.metrics ~= nil)
-  return Scanner.new(self.meter, step.find_metrics)
+  local context = self.context
+  local names = tables.append({}, context.options.metrics)
+  names[#names + 1] = context.observer.objective
+  self.meter:want(names, context.options.metrics ~= nil)
+  return Scanner.new(self.meter, context.observer.find_metrics)
 end
 
 ---@class kflua.LogSource
@@ -88,10 +89,10 @@ end
 ---@private
 ---@param source kflua.LogSource
 function Reader:pump(source)
-  local pod, backend = source.pod, self.step.run:backend()
-  local display, shown = source.label and self.step.run.options.display, 0
+  local pod, backend = source.pod, self.context.owner:backend()
+  local show, shown = source.label and self.context.on_line, 0
   local container, tail = pod_status.main_of(pod), log_lines.new_tail()
-  if display and source.is_old then
+  if show and source.is_old then
     local function count() shown = shown + 1 end
     if not pod_logs.read(backend, pod, { container = container, on_line = count }) then return end
   end
@@ -104,8 +105,8 @@ function Reader:pump(source)
   function options.on_line(line)
     line = log_lines.last_drawn(line)
     tail:add(line)
-    if display and tail.count > shown then
-      display:job_line(self.step, source.label --[[@as string]], line)
+    if show and tail.count > shown then
+      show(source.label --[[@as string]], line)
     end
   end
   if pod_logs.read(backend, pod, options) then self.scanners[pod.metadata.uid] = scanner end
@@ -120,7 +121,7 @@ function Reader:finish(pod, exit_code)
   scanner:finish(exit_code)
   for _, name in ipairs(self.meter.names) do
     local doubt = self.metrics[name] and self.meter:doubt(name)
-    if doubt then warn_once(self.step, "metric " .. name, doubt) end
+    if doubt then warn_once(self.context, "metric " .. name, doubt) end
   end
 end
 
@@ -131,18 +132,17 @@ function Reader:read(source)
   if ok or pod_logs.is_absent(err, source.pod, pod_status.main_of(source.pod)) then return end
   if not source.is_lead then
     warn_once(
-      self.step,
+      self.context,
       "log",
       ("the log of pod %s cannot be read: %s"):format(source.pod.metadata.name, tostring(err))
     )
     return
   end
   self.metrics, self.ranges = {}, {} -- the last of a part of the log would pass for the final ones
-  if self.step.log_problem then return end
-  self.step.log_problem = true
-  self.step.run.log:write(
-    "warn",
-    ("%s: its log cannot be read, so it has no metrics: %s"):format(self.step.name, tostring(err))
+  warn_once(
+    self.context,
+    "log of " .. self.context.name,
+    "its log cannot be read, so it has no metrics: " .. tostring(err)
   )
 end
 

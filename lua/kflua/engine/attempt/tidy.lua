@@ -3,7 +3,6 @@ local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local errors = require "kflua.base.errors"
 local naming = require "kflua.record.naming"
-local objects = require "kflua.record.objects"
 local phase = require "kflua.base.phase"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
@@ -29,21 +28,21 @@ local function policy_for(given, state)
 end
 
 --- Deletes an ended attempt's object, or gives it its TTL, or leaves it. Its result is in the record by now.
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@param place { resource: kflua.Resource, namespace: string, name: string }
 ---@param state kflua.EndState
-local function dispose(step, place, state)
-  local run, options, kind = step.run, step.options, place.resource.kind
+local function dispose(context, place, state)
+  local owner, options, kind = context.owner, context.options, place.resource.kind
   if phase.is_cleaned(policy_for(options.clean_pods, state), state.running or kind == "Service") then
     -- A pod's phase lags behind its containers, and until it has caught up a delete would wait out the grace period.
     local grace
     if kind == "Pod" and not state.running then grace = 0 end
-    objects.delete(function(request) return run:request(request) end, place, grace)
+    owner:delete(place, grace)
   elseif options.ttl and (kind == "Job" or place.resource.group == "kubeflow.org") then
     local spec = { ttlSecondsAfterFinished = math.ceil(options.ttl) }
     if kind ~= "Job" then spec = { runPolicy = spec } end
     local patch = { verb = "patch", patch_type = "merge", body = { spec = spec }, skip_policies = true }
-    errors.ignore_not_found(run.request, run, tables.merge(place, patch))
+    errors.ignore_not_found(owner.request, owner, tables.merge(place, patch))
   end
 end
 
@@ -92,7 +91,7 @@ local function was_cut_short(result) return result.state == "Cancelled" or ENDED
 ---@param is_retried boolean
 ---@return fun()
 function tidy.after(attempt, view, result, is_retried)
-  local step, places, states = attempt.step, attempt.places, {}
+  local context, places, states = attempt.context, attempt.places, {}
   local is_cut_short = was_cut_short(result)
   for i in ipairs(places) do
     -- What becomes of a submitted object's pods is for its own controller to say.
@@ -107,22 +106,22 @@ function tidy.after(attempt, view, result, is_retried)
   local index = attempt.index
   return function()
     for i, place in ipairs(places) do
-      local ok, err = tasks.try(dispose, step, place, states[i])
+      local ok, err = tasks.try(dispose, context, place, states[i])
       if not ok then
-        step.problems[#step.problems + 1] =
-          { index = index, message = tostring(err):gsub(place.name:gsub("%p", "%%%0"), "…") }
+        context.on_tidy_problem { index = index, message = tostring(err):gsub(place.name:gsub("%p", "%%%0"), "…") }
       end
     end
-    step.run.freed:notify()
+    context.owner.freed:notify()
   end
 end
 
 --- Waits until the pods of superseded attempts have stopped, as they could still write over what the next one makes.
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@param keys string[]
-local function await_stop(step, keys)
-  local run, changed = step.run, core.signal()
-  local pods = run:cache(resources.known.pods, run:backend().namespace):sync()
+---@param report fun(status: kflua.Status)
+function tidy.await_stop(context, keys, report)
+  local owner, changed = context.owner, core.signal()
+  local pods = owner:watch(resources.known.pods, owner:backend().namespace):sync()
   local started = core.now()
   for _, key in ipairs(keys) do
     local _ <close> = pods:listen(key, function() changed:notify() end)
@@ -134,22 +133,24 @@ local function await_stop(step, keys)
       if not pod then break end
       local left = started + (pod.metadata.deletionGracePeriodSeconds or 30) + STOP_MARGIN_SECONDS - core.now()
       if left <= 0 then
-        return run.log:write("warn", ("%s: the pod %s has not stopped; going on"):format(step.name, pod.metadata.name))
+        return context.log:write(
+          "warn",
+          ("%s: the pod %s has not stopped; going on"):format(context.name, pod.metadata.name)
+        )
       end
-      step:report { state = "Waiting", reason = "Preparing", message = "an earlier attempt is stopping" }
+      report { state = "Waiting", reason = "Preparing", message = "an earlier attempt is stopping" }
       changed:wait(left)
     end
   end
 end
 
 --- Deals with what earlier drivers left of a step, but for the attempts that it will carry on with.
----@param step kflua.Step
+---@param context kflua.AttemptContext
+---@param leftovers kflua.Leftover[]
 ---@param identity_of fun(index?: integer): string? Nil for an item that is no more.
-function tidy.sweep(step, identity_of)
-  local run, label = step.run, naming.label(step.name)
-  local leftovers, units = run.leftovers[label] or {}, run.record.history.steps[step.name].units
-  local stopping = run.stopping[label] or {}
-  run.leftovers[label], run.stopping[label] = nil, nil
+---@return string[] stopping The names of the attempts that were still running.
+function tidy.sweep(context, leftovers, identity_of)
+  local owner, units, stopping = context.owner, context.record.history.steps[context.name].units, {}
   tasks.each(#leftovers, 16, function(i)
     local leftover = leftovers[i]
     local index, number =
@@ -157,9 +158,10 @@ function tidy.sweep(step, identity_of)
       math.tointeger(tonumber(leftover.labels[KEYS.attempt])) or 0
     local identity, unit = identity_of(index), units[index or 0]
     if
-      not identity or leftover.labels[KEYS.attempt_name] ~= naming.attempt(run.id, step.name, identity, index, number)
+      not identity
+      or leftover.labels[KEYS.attempt_name] ~= naming.attempt(owner.id, context.name, identity, index, number)
     then
-      objects.delete(function(request) return run:request(request) end, leftover)
+      owner:delete(leftover)
       if leftover.running then stopping[#stopping + 1] = leftover.labels[KEYS.attempt_name] end
     elseif unit and number <= unit.number then
       local is_adopted = number == unit.number and tables.dig(unit.result, "state") == "Succeeded"
@@ -170,14 +172,14 @@ function tidy.sweep(step, identity_of)
         running = running or entry.number == number and was_cut_short(entry.result)
       end
       dispose(
-        step,
+        context,
         leftover,
         { running = running, succeeded = is_adopted, is_item = index ~= nil, must_stop = not is_adopted }
       )
       if leftover.running and not is_adopted then stopping[#stopping + 1] = leftover.labels[KEYS.attempt_name] end
     end
   end)
-  if stopping[1] and not step.adopted then await_stop(step, stopping) end
+  return stopping
 end
 
 return tidy

@@ -4,6 +4,9 @@ local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
+---@type table<kflua.Run, table<string, true>>
+local used_names = setmetatable({}, { __mode = "k" })
+
 ---@param step kflua.Step
 ---@param branch kflua.Branch
 ---@return boolean
@@ -67,7 +70,7 @@ local function call(run, name, fn)
     local step = run.order[position]
     if was_started_in(step, branch) then
       began.first = began.first or step.name
-      if not step.task:done() or step:is_unobserved_failure() then table.insert(began.pending, step.name) end
+      if not step:has_ended() or step:is_unobserved_failure() then table.insert(began.pending, step.name) end
     end
   end
   note(tables.merge(began, { is_calling = true })) -- first, as a kill may come between the two
@@ -80,7 +83,10 @@ end
 ---@return string?
 local function reason_to_repeat(history, name)
   local began = history.values["began/" .. name] or {}
-  if not history.values["once/" .. name] then return began.is_calling and "had begun and never returned" or nil end
+  if not history.values["once/" .. name] then
+    if began.is_calling then return "had begun and never returned" end
+    return nil
+  end
   for _, step in ipairs(began.pending or {}) do
     if tables.dig(history.steps, step, "result", "state") ~= "Succeeded" then
       return ("left the step %s unfinished"):format(step)
@@ -93,11 +99,12 @@ end
 ---@param fn function
 ---@return any ...
 return function(run, name, fn)
-  if run.once[name] and not context.get().retrying then
+  used_names[run] = used_names[run] or {}
+  local is_retried = used_names[run][name]
+  if is_retried and not context.get().retrying then
     core.misuse(("kf.once: the name '%s' is used twice"):format(name))
   end
-  local is_retried = run.once[name]
-  run.once[name] = true
+  used_names[run][name] = true
   local dry_run = run:session().dry_run
   if dry_run then dry_run:stop(("the side effect '%s'"):format(name)) end
 
@@ -116,8 +123,8 @@ return function(run, name, fn)
     -- What follows still comes after the steps that the function waited for.
     for _, step in ipairs(tables.map(began.after, function(each) return run.steps[each] end)) do
       step:join()
-      step.observed = true
-      context.observe(step.stamp)
+      step:mark_observed()
+      context.observe(step.execution.stamp)
     end
   end
   run.record:flush()

@@ -33,7 +33,8 @@ end
 ---@return string|false
 local function first_in(folder)
   local name = tables.dig(core.fs.list(folder), 1)
-  return name and core.valid_utf8(name) or false
+  if not name then return false end
+  return core.valid_utf8(name)
 end
 
 ---@private
@@ -50,38 +51,40 @@ end
 
 --- Another claim is more likely a slip than a wish to do everything again, so it is refused.
 ---@private
----@param run kflua.Run
+---@param owner kflua.Owner
 ---@param claim? string
-function Workspace:check_claim(run, claim)
+function Workspace:check_claim(owner, claim)
   local known, serial = self.known, self.record.history.serial
-  local function refuse(problem) error(core.error("Usage", ("the workspace of run %s %s"):format(run.id, problem))) end
+  local function refuse(problem) error(core.error("Usage", ("the workspace of run %s %s"):format(owner.id, problem))) end
   if known.claim and known.claim ~= claim and serial > 0 then
     refuse(("is in the claim %s: give --workspace %s, or start a new run"):format(known.claim, known.claim))
   end
   if not claim then return end
-  local request = { verb = "get", resource = resources.known.persistentvolumeclaims, name = claim }
-  local ok, found =
-    tasks.try(run:backend().request, run:backend(), tables.merge(request, { namespace = run:backend().namespace }))
+  local backend = owner:backend()
+  local request =
+    { verb = "get", resource = resources.known.persistentvolumeclaims, namespace = backend.namespace, name = claim }
+  local ok, found = tasks.try(backend.request, backend, request)
   if not ok and not core.is_error(found, "NotFound") and not core.is_error(found, "Forbidden") then error(found, 0) end
   if core.is_error(found, "NotFound") and known.uid and serial > 0 then
     refuse(("is gone with the claim %s: make that again, and the steps will run again"):format(claim))
   end
-  local uid = ok and found.metadata.uid or nil
+  local uid
+  if ok then uid = found.metadata.uid end
   if uid and known.uid and uid ~= known.uid then self:note { uid = uid, lost = serial } end
   self:note { claim = claim, uid = uid }
 end
 
----@param run kflua.Run
+---@param owner kflua.Owner
 ---@param record kflua.Record
 ---@return kflua.RunWorkspace
-function Workspace.open(run, record)
-  local place = run:backend():workspace(run.id, run:session().settings.workspace)
+function Workspace.open(owner, record)
+  local place = owner:workspace()
   local self =
     setmetatable({ record = record, place = place, known = record.history.values.workspace or {} }, Workspace)
   if place and not place.claim then
     self:check_folder(place.path)
   else
-    self:check_claim(run, place and place.claim)
+    self:check_claim(owner, place and place.claim)
   end
   return self
 end

@@ -31,8 +31,10 @@ local function too_much(problem) core.misuse(("files: %s; use `sync` for code th
 local function gather(found, folder, path, total)
   local source = files.resolve(folder, path)
   local readable, kind, size, mode = pcall(core.fs.stat, source)
-  if not readable or not kind or kind == "other" then
-    core.misuse(("files: %s"):format(not readable and kind or ("there is no file %s"):format(source)))
+  if not readable then
+    core.misuse(("files: %s"):format(kind))
+  elseif not kind or kind == "other" then
+    core.misuse(("files: there is no file %s"):format(source))
   elseif kind == "folder" then
     for _, name in ipairs(core.fs.list(source) or {}) do
       if name ~= ".git" and name ~= "__pycache__" then
@@ -45,7 +47,8 @@ local function gather(found, folder, path, total)
     if total.size > MAX_TOTAL then too_much("together they are larger than 8 MiB") end
     if total.count > MAX_COUNT then too_much(("there are more than %d"):format(MAX_COUNT)) end
     local ok, content = pcall(core.fs.read, source)
-    found[path] = { path = path, content = ok and content or core.misuse("files: " .. tostring(content)), mode = mode }
+    if not (ok and content) then core.misuse("files: " .. tostring(content)) end
+    found[path] = { path = path, content = content, mode = mode }
   end
 end
 
@@ -108,7 +111,8 @@ function Bundle.for_step(run, paths)
   if run:session().settings.sandbox then core.misuse("the sandbox has no `files`") end
   local function read() return Bundle.read(run.options.folder, paths) end
   local trial = context.get().trial
-  return Bundle.of(trial and trial.files:get(table.concat(paths, "\0"), read) or read())
+  if trial then return Bundle.of(trial.files:get(table.concat(paths, "\0"), read)) end
+  return Bundle.of(read())
 end
 
 ---@param run_id string
@@ -125,8 +129,11 @@ function Bundle:manifests(run_id, metadata)
     for i, file in ipairs(pack.files) do
       -- JSON writes a control character as six bytes, by which a file could outgrow a request.
       local is_text = utf8.len(file.content) and #core.json.encode(file.content) <= 2 * #file.content + 2
-      data["f" .. i], binary["f" .. i] =
-        is_text and file.content or nil, not is_text and core.base64_encode(file.content) or nil
+      if is_text then
+        data["f" .. i] = file.content
+      else
+        binary["f" .. i] = core.base64_encode(file.content)
+      end
     end
     return {
       apiVersion = "v1",
@@ -157,27 +164,26 @@ function Bundle:mounts(run_id, folder)
   return mounts
 end
 
----@param run kflua.Run
-function Bundle:upload(run)
-  for _, manifest in
-    ipairs(not run.uploaded[self.digest] and self:manifests(run.id, function(name) return run:metadata(name) end) or {})
-  do
-    local request = {
-      verb = "create",
-      resource = resources.known.configmaps,
-      body = manifest,
-      skip_policies = true,
-      metadata_only = true,
-    }
-    local ok, err = tasks.try(run.request, run, request)
-    if core.is_error(err, "AlreadyExists") then -- perhaps as that of a deleted run with this id, and about to go
-      request.verb, request.name, request.patch_type, request.body =
-        "patch", manifest.metadata.name, "merge", { metadata = manifest.metadata }
-      ok, err = tasks.try(run.request, run, request)
+--- The digests of the bundles that each run has uploaded.
+---@type table<kflua.Owner, table<string, true>>
+local uploaded = setmetatable({}, { __mode = "k" })
+
+---@param owner kflua.Owner
+function Bundle:upload(owner)
+  uploaded[owner] = uploaded[owner] or {}
+  if uploaded[owner][self.digest] then return end
+  for _, manifest in ipairs(self:manifests(owner.id, function(name) return owner:metadata(name) end)) do
+    local request = { verb = "create", resource = resources.known.configmaps, body = manifest }
+    request.skip_policies, request.metadata_only = true, true
+    local ok, err = tasks.try(owner.request, owner, request)
+    if core.is_error(err, "AlreadyExists") then -- it may belong to a deleted run with this id, and be about to go
+      request.verb, request.name = "patch", manifest.metadata.name
+      request.patch_type, request.body = "merge", { metadata = manifest.metadata }
+      ok, err = tasks.try(owner.request, owner, request)
     end
     tasks.unwrap(ok, err)
   end
-  run.uploaded[self.digest] = true
+  uploaded[owner][self.digest] = true
 end
 
 return Bundle

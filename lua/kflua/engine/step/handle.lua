@@ -13,32 +13,28 @@ Handle.__index = Handle
 ---@type table<kflua.Handle, kflua.Step>
 local STEPS = setmetatable({}, { __mode = "k" })
 
+--- What stands for the result of each step that will never run.
+---@type table<kflua.Handle, any>
+local STAND_INS = setmetatable({}, { __mode = "k" })
+
 ---@param handle kflua.Handle
 ---@return kflua.Step
 local function step_of(handle)
   return STEPS[handle] or core.misuse("call a step's method with a colon, as in step:wait()")
 end
 
----@param step kflua.Step
----@return any? unknown In a dry run, what stands for its result.
-local function preview_of(step)
-  local dry_run = step.run:session().dry_run
-  return dry_run and dry_run:unknown(("the result of '%s'"):format(step.name))
-end
-
 --- Waits for the step to end, and gives its result whatever that is.
 ---@return kflua.Result
 function Handle:settle()
   local step = step_of(self)
-  local unknown = preview_of(step)
-  if unknown then return unknown end
-  -- Also if the wait is cut short: that the step had not ended in time is news of it too.
+  if STAND_INS[self] then return STAND_INS[self] end
+  -- This holds even if the wait is cut short, since the script then learns that the step had not ended.
   local _ <close> = tables.closer(function()
-    step.observed = step.observed or step.result ~= nil
-    context.observe(step.stamp)
+    if step.result then step:mark_observed() end
+    context.observe(step.execution.stamp)
   end)
   local result = step:join()
-  context.saw(step.name, step.execution, step.history)
+  context.saw(step.name, step.execution.number, step.history)
   return result
 end
 
@@ -47,16 +43,17 @@ end
 function Handle:wait()
   local step = step_of(self)
   local result = Handle.settle(self)
-  if not step.run:session().dry_run and result.state ~= "Succeeded" then error(step:failure(), 0) end
+  if not STAND_INS[self] and result.state ~= "Succeeded" then error(step:failure(), 0) end
   return result
 end
 
 ---@return kflua.Status
 function Handle:status()
   local step = step_of(self)
-  local status = step.task and step.task:done() and step:join() or preview_of(step) or step.status
-  step.observed = step.observed or status.state == "Failed"
-  if step.result then context.observe(step.stamp) end
+  local status = STAND_INS[self] or step.reporter.status
+  if step:has_ended() then status = step:join() end
+  if status.state == "Failed" then step:mark_observed() end
+  if step.result then context.observe(step.execution.stamp) end
   return { state = status.state, reason = status.reason, message = status.message }
 end
 
@@ -64,9 +61,9 @@ end
 ---@return string
 function Handle:logs()
   local step = step_of(self)
-  if preview_of(step) then return preview_of(step).logs end
+  if STAND_INS[self] then return STAND_INS[self].logs end
   local pieces = {}
-  if step.is_swept or step.result and step.stamp then -- until then there may be pods of what it was before
+  if step:has_own_logs() then
     require("kflua.record.logs").read(
       step.run:session(),
       step.run.id,
@@ -74,23 +71,21 @@ function Handle:logs()
       function(line, label) pieces[#pieces + 1] = (label and label .. " | " or "") .. line .. "\n" end
     )
   end
-  context.observe(step.stamp)
+  context.observe(step.execution.stamp)
   return table.concat(pieces)
 end
 
 --- Stops the step, and deletes what it has running. It does nothing to one that has ended.
-function Handle:cancel()
-  local step = step_of(self)
-  if step.task then step.task:cancel(core.error("Cancelled", "it was cancelled")) end
-end
+function Handle:cancel() step_of(self):cancel() end
 
 check.methods(Handle, "step", "settle wait status logs cancel")
 
 ---@param step kflua.Step
+---@param stand_in? table For its result, if it will never run.
 ---@return kflua.Handle
-local function new(step)
+local function new(step, stand_in)
   local handle = setmetatable({ name = step.name, identity = tables.digest { step.name, step.identity } }, Handle)
-  STEPS[handle], context.branch_of[handle] = step, step.branch
+  STEPS[handle], STAND_INS[handle], context.branch_of[handle] = step, stand_in, step.branch
   return handle
 end
 

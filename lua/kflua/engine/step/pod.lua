@@ -21,19 +21,19 @@ local START_ALLOWANCE = 600
 ---@param labels? table<string, string>
 ---@return table
 function pod.metadata(attempt, name, labels)
-  local options, step = attempt.options, attempt.step
+  local options, context = attempt.options, attempt.context
   labels = tables.merge(options.labels, labels, {
-    [KEYS.step] = step.label,
+    [KEYS.step] = context.label,
     [KEYS.attempt_name] = attempt.key,
     [KEYS.attempt] = tostring(attempt.number),
     [KEYS.index] = attempt.index and tostring(attempt.index),
     [QUEUE_LABEL] = options.queue,
   })
-  return step.run:metadata(
+  return context.owner:metadata(
     name,
     labels,
     tables.merge(options.annotations, {
-      [KEYS.step] = step.label ~= step.name and step.name or nil,
+      [KEYS.step] = context.label ~= context.name and context.name or nil,
       [KEYS.ttl] = options.ttl and core.number_text(options.ttl),
       [KEYS.clean_pods] = options.clean_pods,
       [KEYS.timeout] = options.timeout and core.number_text(options.timeout),
@@ -81,9 +81,8 @@ end
 ---@return table
 function pod.template(attempt, extra)
   extra = extra or {}
-  local step, options = attempt.step, extra.options or attempt.options
-  local run = step.run
-  local workspace = run:backend():workspace(run.id, run:session().settings.workspace)
+  local context, options = attempt.context, extra.options or attempt.options
+  local workspace = context.owner:workspace()
   local values = { workspace = workspace and workspace.path, index = attempt.index, item = attempt.item }
   local arguments, variables = command.render(options.command, options.env, values)
 
@@ -93,7 +92,7 @@ function pod.template(attempt, extra)
   variables.KFLUA_OUTPUT, variables.KFLUA_WORKSPACE =
     "/dev/termination-log", workspace and command.literal(workspace.path)
   variables.KFLUA_RUN, variables.KFLUA_STEP, variables.KFLUA_ATTEMPT =
-    run.id, command.literal(step.name), tostring(attempt.number)
+    context.owner.id, command.literal(context.name), tostring(attempt.number)
   variables.PYTHONUNBUFFERED = variables.PYTHONUNBUFFERED or "1" -- or its log would come all at once, at the end
   for name, value in tables.sorted(variables) do
     if not tables.dig(options.secrets, name) then table.insert(env, { name = name, value = value }) end
@@ -105,7 +104,7 @@ function pod.template(attempt, extra)
 
   local memory = options.memory
   if type(memory) == "table" then memory = memory[1] end
-  local mounts, workdir = mounts_of(run.id, options, extra.bundle or step.bundle, workspace)
+  local mounts, workdir = mounts_of(context.owner.id, options, extra.bundle or context.bundle, workspace)
   local spec = pod_spec.build {
     container = { name = "main", image = options.image, command = arguments, env = env, workingDir = workdir },
     requests = { cpu = options.cpu, memory = memory },

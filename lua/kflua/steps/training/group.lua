@@ -74,7 +74,7 @@ local VARIABLES = { PyTorchJob = pytorch_variables, TFJob = tensorflow_variables
 ---@param attempt kflua.Attempt
 ---@return table[]
 local function manifests(self, attempt)
-  local backend, service = attempt.step.run:backend(), attempt.key
+  local backend, service = attempt.context.owner:backend(), attempt.key
   local function locate(role, index)
     return backend:peer(
       service,

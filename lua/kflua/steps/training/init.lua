@@ -119,29 +119,26 @@ local function operator_job(group, attempt)
 end
 
 --- TensorBoard stays for as long as the run's record does.
----@param step kflua.Step
+---@param context kflua.AttemptContext
 ---@param role kflua.Role
 ---@return table[]
-local function tensorboard(step, role)
-  local given = step.options.tensorboard == true and {} or step.options.tensorboard
-  local workspace = step.run:backend():workspace(step.run.id, step.run:session().settings.workspace)
+local function tensorboard(context, role)
+  local given = context.options.tensorboard == true and {} or context.options.tensorboard
+  local workspace = context.owner:workspace()
   if workspace and not workspace.claim then
-    step.run.log:write(
+    context.log:write(
       "info",
-      ("%s: no TensorBoard is started locally; the workspace is %s"):format(step.name, workspace.path)
+      ("%s: no TensorBoard is started locally; the workspace is %s"):format(context.name, workspace.path)
     )
     return {}
   end
   local logdir =
     require("kflua.engine.command").fill(given.logdir or "{{workspace}}", { workspace = workspace and workspace.path })
-  local sample = tables.merge { step = step, options = step.options, number = 1 }
+  local sample = tables.merge { context = context, options = context.options, number = 1 }
   local spec = role.template(sample, {}).spec
   local volumes, mounts = extras.claims_of(spec)
   return extras.tensorboard {
-    metadata = step.run:metadata(
-      naming.attempt(step.run.id, step.name, "", nil, 0):gsub("0$", "tensorboard"),
-      step.options.labels
-    ),
+    metadata = context.owner:metadata(naming.tensorboard(context.owner.id, context.name), context.options.labels),
     logdir = logdir,
     image = given.image,
     mounts = mounts,
@@ -175,7 +172,7 @@ local function start(run, kind, options, group)
     traits[role.name], traits.counts[role.name] = options_of.traits(merged), role.count
   end
   local spec = { kind = kind, options = options, bundle = bundle, computation = computation, traits = traits }
-  spec.companions = options.tensorboard and function(step) return tensorboard(step, group.roles[1]) end or nil
+  spec.companions = options.tensorboard and function(context) return tensorboard(context, group.roles[1]) end or nil
   if options.via ~= "operator" then
     return Step.start_single(run, spec, require("kflua.steps.training.group").workload(group, options.name))
   end

@@ -8,8 +8,6 @@ local context = require "kflua.task.context"
 local core = require "kflua.core"
 local decide = require "kflua.steps.tune.decide"
 local format = require "kflua.base.format"
-local naming = require "kflua.record.naming"
-local objects = require "kflua.record.objects"
 local plans = require "kflua.engine.step.plan"
 local recorded = require "kflua.steps.tune.record"
 local search = require "kflua.steps.tune.search"
@@ -61,12 +59,12 @@ Tuning.__index = Tuning
 ---@param step kflua.Step
 function Tuning:show(step)
   local counts, best = decide.tally(self.trials), decide.best(self.experiment, self.trials)
-  local progress = step.progress or { adopted = #self.trials - counts.Running }
+  local progress = step.reporter.progress or { adopted = #self.trials - counts.Running }
   progress.total, progress.running = self.experiment.trials or #self.trials, counts.Running
   progress.succeeded, progress.failed = counts.Succeeded + counts.EarlyStopped, counts.Failed
   progress.note = best and ("best %s=%s"):format(self.experiment.objective, format.value(best.value))
-  step.progress = progress
-  step:show()
+  step.reporter:set_progress(progress)
+  step.reporter:show()
 end
 
 ---@private
@@ -142,8 +140,8 @@ end
 ---@param reason string
 function Tuning:rewind(step, trial, reason)
   reason = ("trial %d%s %s"):format(trial.number, reason:find("^trial") and ":" or "", reason)
-  if step.adopted then
-    step:begin(plans.again(step.plan.old, "extend", reason))
+  if step.execution.adopted then
+    step:begin(plans.again(step.execution.plan.old, "extend", reason))
   else
     self.run.log:write("info", ("%s: %s"):format(self.name, reason), { step = self.name })
   end
@@ -190,9 +188,9 @@ end
 ---@param step kflua.Step
 function Tuning:recall(step)
   local experiment, history = self.experiment, self.run.record.history
-  local had_failed = step.plan.action == "retry" and step.plan.old.result.state == "Failed"
-  local may_end_early = not step.adopted and (experiment.goal or experiment.max_failed)
-  local trials = step.adopted and recorded.trials(history, self.name)
+  local had_failed = step.execution.plan.action == "retry" and step.execution.plan.old.result.state == "Failed"
+  local may_end_early = not step.execution.adopted and (experiment.goal or experiment.max_failed)
+  local trials = step.execution.adopted and recorded.trials(history, self.name)
     or recorded.all(history, self.name, experiment.trials)
   for number, trial in ipairs(trials) do
     if may_end_early and decide.verdict(experiment, self.trials) then return end
@@ -240,14 +238,14 @@ end
 ---@param step kflua.Step
 ---@return table? verdict Nil if the recorded search holds as it is.
 function Tuning:drive(step)
-  if step.plan.action == "start" then recorded.retire_steps(step, {}) end
+  if step.execution.plan.action == "start" then recorded.retire_steps(step, {}) end
   self:recall(step)
-  if step.adopted then return nil end
+  if step.execution.adopted then return nil end
   for _, trial in ipairs(self.trials) do
     if trial.state == "Cancelled" then self:reopen(step, trial) end
   end
   self:show(step)
-  step:report { state = "Running" }
+  step.reporter:report { state = "Running" }
   return self:search(step)
 end
 
@@ -257,15 +255,13 @@ end
 function Tuning:drop_former_trials(step)
   local run, leftovers = self.run, {}
   recorded.retire_steps(step, self.trials)
+  if not run.leftovers then return end
   for name, former in pairs(run.record.history.steps) do
     if former.is_retired and former.parent == self.name and not run.steps[name] then
-      tables.append(leftovers, run.leftovers[naming.label(name)])
-      run.leftovers[naming.label(name)] = nil
+      tables.append(leftovers, (run.leftovers:take(name)))
     end
   end
-  tasks.each(#leftovers, 16, function(i)
-    objects.delete(function(request) return run:request(request) end, leftovers[i])
-  end)
+  tasks.each(#leftovers, 16, function(i) run.owner:delete(leftovers[i]) end)
 end
 
 ---@package
@@ -274,7 +270,7 @@ end
 function Tuning:perform(step)
   local started_at, log_tail = core.time.now(), nil
   local verdict = tasks.group(self.drive, self, step)
-  if not verdict then return step.plan.old.result end
+  if not verdict then return step.execution.plan.old.result end
   for _, trial in ipairs(self.trials) do
     if trial.state == "Running" then
       trial.state = "Cancelled"

@@ -27,17 +27,17 @@ end
 ---@param trial kflua.Trial
 ---@param handle kflua.Handle
 ---@return table seen Once it `is_stopped`, the `summary` of its objective until then.
+---@return kflua.Observer
 local function follow(tuning, trial, handle)
   local experiment, seen, meter = tuning.experiment, {}, Meter.new()
   if trial.curve then meter:keep_curve(experiment.objective, trial.curve) end
-  local step = handle_of.step_of(handle)
-  step.objective, step.find_metrics = experiment.objective, tuning.find_metrics
-  function step.on_attempt()
+  local observer = { objective = experiment.objective, find_metrics = tuning.find_metrics }
+  function observer.on_reset()
     meter = Meter.new()
     if experiment.early_stopping then meter:keep_curve(experiment.objective, core.list()) end
     trial.curve = meter.curves[experiment.objective]
   end
-  function step.on_metric(name, value)
+  function observer.on_metric(name, value)
     if name ~= experiment.objective or seen.is_stopped then return end
     local length = trial.curve and #trial.curve
     meter:add(name, value)
@@ -46,17 +46,19 @@ local function follow(tuning, trial, handle)
     seen.is_stopped, seen.summary = true, meter:summary(name)
     handle:cancel()
   end
-  return seen
+  handle_of.step_of(handle):set_observer(observer)
+  return seen, observer
 end
 
 --- Puts an adopted step's old reports before the stopping rule, which the other trials may have moved.
 ---@param step kflua.Step
+---@param observer kflua.Observer
 ---@param curve? number[]
-local function replay_reports(step, curve)
-  if step.plan.action ~= "adopt" or not curve then return end
-  step.on_attempt()
+local function replay_reports(step, observer, curve)
+  if step.execution.plan.action ~= "adopt" or not curve then return end
+  observer.on_reset()
   for _, value in ipairs(curve) do
-    step.on_metric(step.objective, value)
+    observer.on_metric(observer.objective, value)
   end
 end
 
@@ -112,8 +114,8 @@ function trials.run(tuning, trial, branch, curve)
   if not ok and core.is_error(handle, "Failed") and handle.result then -- a step that it needed first
     return { state = "Failed", reason = handle.reason, message = handle.message }
   end
-  local seen = follow(tuning, trial, tasks.unwrap(ok, handle))
-  replay_reports(handle_of.step_of(handle), curve)
+  local seen, observer = follow(tuning, trial, tasks.unwrap(ok, handle))
+  replay_reports(handle_of.step_of(handle), observer, curve)
   return outcome_of(tuning, handle:settle(), seen)
 end
 
