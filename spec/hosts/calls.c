@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #undef NDEBUG
 #include <assert.h>
+#include <dirent.h>
 #include <kflua.h>
 #include <lauxlib.h>
 #include <pthread.h>
@@ -117,6 +118,26 @@ static void settings(void) {
     EXPECT(create("c"), KFLUA_INVALID, "absent.lua", "Invalid");
 }
 
+static int count_descriptors(void) {
+    int count = 0;
+    DIR *folder = opendir("/proc/self/fd");
+    assert(folder);
+    while (readdir(folder)) count++;
+    closedir(folder);
+    return count;
+}
+
+static void changes(void) {
+    EXPECT(create("f"), KFLUA_OK, "", "\"uid\"");
+    int before = count_descriptors();
+    for (int i = 0; i < 100; i++) {
+        assert(kflua_set(k, "request-timeout", i % 2 ? "60" : "90") == KFLUA_OK);
+        EXPECT(wait_for("f", "{\"fields\": {\"/metadata/name\": \"f\"}}"), KFLUA_OK, "", "\"uid\"");
+    }
+    fprintf(stderr, "%d descriptors, then %d\n", before, count_descriptors());
+    assert(count_descriptors() < before + 10);
+}
+
 static int call_within_run(lua_State *L) {
     EXPECT(create("d"), KFLUA_INVALID, "under way", "Usage");
     EXPECT(kflua_json_patch(k, "{}", "{\"a\": 1}", &reply), KFLUA_OK, "", "{\"a\":1}");
@@ -165,11 +186,8 @@ int main(int argc, char **argv) {
     const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {{"patches", patches},
-                 {"objects", objects},
-                 {"settings", settings},
-                 {"runs", runs},
-                 {"cancel", cancel}};
+    } cases[] = {{"patches", patches}, {"objects", objects}, {"settings", settings},
+                 {"changes", changes}, {"runs", runs},       {"cancel", cancel}};
     assert(argc == 5 && (k = kflua_new()));
     assert(kflua_set(k, "namespace", argv[2]) == KFLUA_OK && kflua_set(k, argv[3], argv[4]) == KFLUA_OK);
     snprintf(maps, sizeof maps, "/api/v1/namespaces/%s/configmaps", argv[2]);

@@ -13,6 +13,7 @@ backends("api", "a C host with no script", function(world)
     patches = "patches and compares JSON",
     objects = "makes requests and waits, with a status for each failure",
     settings = "has its settings and policies hold outside a run, as they change",
+    changes = "keeps no descriptors of the settings that it has replaced",
     runs = "is refused a request during a run, and not between runs",
     cancel = "ends a wait from another thread",
   } do

@@ -240,12 +240,14 @@ return function(backend, call)
   local query, target, verb = parse_query(query_text, call.query), parse_target(path), VERBS[call.method]
   if not verb then refuse("the method must be GET, POST, PUT, PATCH or DELETE") end
   if verb == "get" and call.body then refuse("GET takes no body") end
-  local raw = { verb = call.method, method = call.method, path = escape(path), query = query, raw = true }
+  local raw =
+    { verb = call.method, method = call.method, path = escape(path), query = query, raw = true, managed_fields = true }
   if verb == "get" then raw.verb = verb end -- a dry run lets it through, and holds back what has no verb of its own
 
   if not target or target.subresource == "proxy" then
     -- Whatever answers there would take the write for a real one.
     if verb ~= "get" and query.dryRun then refuse("only a write to an object can be a dry run") end
+    raw.once = verb == "create" or verb == "patch"
     raw.body, raw.content_type = call.body, call.body and (call.content_type or "application/json")
     return raw
   end
