@@ -266,7 +266,7 @@ static kf_task *spawn(lua_State *L, kf_role role, int argument_count) {
 void kf_spawn_daemon(lua_State *L, int argument_count) { spawn(L, KF_DAEMON, argument_count); }
 
 void kf_cancel_task(lua_State *L, int index) {
-    kf_task *task = luaL_checkudata(L, index, TASK_TYPE);
+    kf_task *task = luaL_checkudata(L, index, KF_TASK_TYPE);
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     kf_push_error(L, "Cancelled", "cancelled");
     cancel(L, task);
