@@ -3,7 +3,6 @@
 
 #include "data/class.h"
 #include "data/error.h"
-#include "data/json.h"
 #include "http/upgrade.h"
 
 #include <stdlib.h>
@@ -295,33 +294,6 @@ const char *kf_transfer_header(const kf_transfer *t, const char *name, const cha
     return NULL;
 }
 
-static int read_json_k(lua_State *L, int status, lua_KContext ctx) {
-    (void)status;
-    kf_transfer *t = check_transfer(L);
-    const char *line;
-    size_t size;
-    while (!(line = kf_bytes_take_line(&t->body, &size))) {
-        if (!t->session) return push_end(L, t); /* half a line is dropped: the watch resumes */
-        kf_transfer_await(L, t, ctx, read_json_k);
-    }
-    kf_json_decode(L, line, size, (kf_detail)ctx);
-    return 1;
-}
-
-/* transfer:read_json(detail) -> the value on the next line, or nothing at the end */
-static int transfer_read_json(lua_State *L) {
-    kf_check_cancelled(L);
-    return read_json_k(L, LUA_OK, kf_check_detail(L, 2));
-}
-
-/* transfer:json(detail) -> the whole reply, decoded */
-static int transfer_json(lua_State *L) {
-    kf_transfer *t = check_transfer(L);
-    kf_json_decode(L, t->body.data ? t->body.data + t->body.start : "", kf_bytes_unread(&t->body),
-                   kf_check_detail(L, 2));
-    return 1;
-}
-
 /* transfer:headers([name]) -> the reply's header lines, or only those with that name */
 static int transfer_headers(lua_State *L) {
     kf_transfer *t = check_transfer(L);
@@ -339,8 +311,6 @@ void kf_open_transfer(lua_State *L) {
     static const luaL_Reg methods[] = {
         {"status", transfer_status},
         {"read", transfer_read},
-        {"read_json", transfer_read_json},
-        {"json", transfer_json},
         {"headers", transfer_headers},
         {"close", transfer_close},
         {0},

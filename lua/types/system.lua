@@ -34,8 +34,6 @@
 ---@class kflua.core.Transfer
 ---@field status fun(self): integer?, kflua.Error Waits for the whole reply, or for the head of a stream.
 ---@field read fun(self): string?, kflua.Error?
----@field read_json fun(self, detail?: kflua.Detail): any, kflua.Error?
----@field json fun(self, detail?: kflua.Detail): any
 ---@field headers fun(self, name?: string): string[]?
 ---@field close fun(self)
 

@@ -67,7 +67,85 @@ function workloads.http()
     core.spawn("daemon", pcall, serve, listener)
     local session <close> = core.http_session { proxy = "" }
     local transfer <close> = session:start("POST", "http://127.0.0.1:" .. port, { "A: b" }, "body", 0.5, true)
-    assert(transfer:status() == 200 and transfer:read_json().a == 1)
+    assert(transfer:status() == 200 and transfer:read() == '{"a":1}\n')
+  end
+end
+
+local PODS = { resource = { group = "", version = "v1", plural = "pods", kind = "Pod" }, namespace = "n", name = "a" }
+local POD = '{"metadata":{"name":"a","namespace":"n","uid":"1","resourceVersion":"2"},"status":{"phase":"Failed"}}'
+
+function workloads.connection()
+  local core = require "kflua.core"
+  local function answer(socket)
+    local request = assert(socket:read())
+    local status, body = 200, POD
+    if request:find("Bearer old") then
+      status, body = 401, '{"kind":"Status","message":"Invalid value: a{b}"}'
+    elseif request:find("watch=true") then
+      body = ('{"type":"ADDED","object":%s}\n'):format(POD)
+    elseif request:find("/log?", 1, true) then
+      body = "2026-01-01T00:00:00Z line\n"
+    end
+    local head = 'HTTP/1.1 %d \r\nConnection: close\r\nWarning: 299 - "w"\r\nContent-Length: %d\r\n\r\n'
+    socket:write(head:format(status, #body) .. body)
+  end
+  local function serve(listener)
+    local _ <close> = listener
+    while true do
+      local socket <close> = listener:accept()
+      answer(socket)
+    end
+  end
+  local function use(port)
+    local credential = { authorization = "Bearer old" }
+    local login = { credential = function() return credential end }
+    function login.refused()
+      credential = { authorization = "Bearer new" }
+      return true
+    end
+    local connection = core.kube.connection {
+      address = "here",
+      base = "http://127.0.0.1:" .. port,
+      request_timeout = 5,
+      verbose = true,
+      login = login,
+      new_session = function() return core.http_session { proxy = "" } end,
+      report = function() end,
+      recover = function() end,
+    }
+    assert(connection:request(core.merge(PODS, { verb = "update", body = { a = 1 } })).metadata)
+    local watch <close> = connection:watch(PODS)
+    assert(watch:next().object and not watch:next())
+    local text <close> = connection:logs(PODS)
+    assert(text:next() == "line\n" and not text:next())
+  end
+  return function()
+    local listener, port = core.listen("127.0.0.1", 0)
+    core.spawn("daemon", pcall, serve, listener)
+    local task = core.spawn("child", use, port)
+    assert(task:join(1) and task:outcome())
+  end
+end
+
+function workloads.cache()
+  local core = require "kflua.core"
+  local backend = {}
+  function backend.request(_, request)
+    local token = not request.query.continue and "more" or nil
+    return { items = { core.json.decode(POD) }, metadata = { resourceVersion = "1", continue = token } }
+  end
+  function backend.watch()
+    local events = { { type = "DELETED", object = core.json.decode(POD) } }
+    local function next_event() return core.sleep(0) or table.remove(events) or core.sleep(0.01) or error("over") end
+    return setmetatable({ next = next_event }, { __close = function() end })
+  end
+  return function()
+    assert(core.kube.each(backend, PODS)())
+    local cache <close> = core.kube.cache(backend, PODS, { group = function() return "g" end }):sync()
+    local _ <close> = cache:listen("g", function() end)
+    local _, failed = pcall(core.kube.wait, backend, {}, PODS, { condition = "Ready" }, {})
+    local _, deleted = pcall(core.kube.wait, backend, {}, PODS, { test = function() end }, {})
+    assert(failed.kind == "Failed" and deleted.kind == "NotFound")
   end
 end
 

@@ -117,6 +117,52 @@ targets.watch = {
   end,
 }
 
+targets.status = {
+  '{"kind":"Status","reason":"Invalid","message":"a: Invalid value: v1.X{b:{c}} Invalid value: \\"{\\"d\\"}\\"\\n@@ e"}',
+  " <html>\xFF</html>\n",
+  check = function(input)
+    local err = core.kube.status_error(500 + #input % 5, try(json.decode, input) or input)
+    assert(utf8.len(err.message) and #err.message < 3 * 4004)
+    assert((core.kube.retry_delay(err, { contacted = true }) or 0) <= 4)
+  end,
+}
+
+targets.log = {
+  "\7"
+    .. "2026-01-01T00:00:00.1Z a\n2026-01-01T00:00:00.2Z b\nplain\nunable to retrieve container logs\n2026-01-01T00:00:01.0Z c",
+  check = function(input)
+    local size, text, pieces = (input:byte() or 0) + 1, input:sub(2), {}
+    for at = 1, #text, size do
+      pieces[#pieces + 1] = text:sub(at, at + size - 1)
+    end
+    local whole = core.kube.join_log { { text } }
+    assert(whole == core.kube.join_log { pieces } and #whole <= #text)
+    core.kube.join_log({ pieces, { text } }, true)
+  end,
+}
+
+-- The input is a page of a list, and then the events of a watch.
+targets.cache = {
+  [=[[{"items":[{"metadata":{"name":"a","uid":"1","resourceVersion":"1"}}],"metadata":{"resourceVersion":"1"}},
+  {"type":"MODIFIED","object":{"kind":"Job","metadata":{"name":"a","uid":"1","resourceVersion":"2","generation":2},
+  "status":{"conditions":[{"type":"Ready","status":"True","observedGeneration":1},{"type":"Failed","status":"True"}]}}},
+  {"type":"DELETED","object":{"metadata":{"name":"a","uid":"2","resourceVersion":"3"}}}]]=],
+  check = function(input)
+    local answers = try(json.decode, input)
+    if core.shape(answers) ~= "list" then return end
+    local function answer() return table.remove(answers, 1) or error(core.error("Forbidden", "the end")) end
+    local backend = { request = answer }
+    function backend.watch()
+      return setmetatable({ next = function() return core.sleep(0) or answer() end }, { __close = type })
+    end
+    local request = { resource = { group = "", version = "v1", plural = "pods", kind = "Pod" }, name = "a" }
+    local shares = {}
+    local ok, err = pcall(core.kube.wait, backend, shares, request, { condition = "Ready" }, {})
+    assert((ok or core.is_error(err)) and next(shares) == nil, err)
+    core.sleep(0)
+  end,
+}
+
 --- Each report in a log that comes in pieces of one size, as text.
 local function reports_in(log, size)
   local reports = {}
