@@ -1,4 +1,5 @@
 --- Label and field selectors.
+local names = require "kflua.kube.names"
 local status = require "kflua.kube.status"
 local tables = require "kflua.base.tables"
 
@@ -17,59 +18,118 @@ function selector.text(labels)
   return table.concat(terms, ",")
 end
 
----@param term string
----@return string? key
----@return (fun(value?: string): boolean)? test
-local function parse_term(term)
-  local bang, key, rest = term:match("^%s*(!?)%s*([%w./_-]+)%s*(.-)%s*$")
-  if rest == "" then
-    return key, function(value) return (value == nil) == (bang == "!") end
+---@alias kflua.Requirement fun(object: table): boolean
+
+--- The members of a list such as "a, b". Nil if one is not a label's value.
+---@param list string
+---@return table<string, true>?
+local function value_set(list)
+  local set = {}
+  for value in (list .. ","):gmatch("%s*(.-)%s*,") do
+    if not names.label_value(value) then return nil end
+    set[value] = true
   end
-  if bang ~= "" then return nil end
-  local operator, operand = rest:match("^([!=]?=)%s*([%w./:_-]*)$")
-  if not operator then
-    operator, operand = rest:match("^(%a+)%s*%(([%w%s;._-]*)%)$")
-    if operator ~= "in" and operator ~= "notin" then return nil end
-  end
-  local set, wanted = {}, operator ~= "!=" and operator ~= "notin"
-  for member in (operand .. ";"):gmatch("%s*(.-)%s*;") do
-    set[member] = true
-  end
-  return key, function(value) return (set[value] or false) == wanted end
+  return set
 end
 
 ---@param text? string
----@param read fun(object: table, key: string): string?
----@return fun(object: table): boolean
-local function compile(text, read)
-  local keys, tests = {}, {}
-  for term in (text or ""):gsub("%b()", function(set) return (set:gsub(",", ";")) end):gmatch("[^,]+") do
-    keys[#tests + 1], tests[#tests + 1] = parse_term(term)
-    if not parse_term(term) then status.raise(400, "BadRequest", "unable to parse requirement: %s", term) end
-  end
-  return function(object)
-    for i, test in ipairs(tests) do
-      if not test(read(object, keys[i])) then return false end
+---@return integer?
+local function integer_of(text)
+  if text and text:find("^%d+$") then return math.tointeger(tonumber(text)) end
+end
+
+--- A test of a label's value, from what follows its key. Nil if that is malformed.
+---@param text string
+---@return (fun(value?: string): boolean)?
+local function value_test(text)
+  local sign, digits = text:match("^([<>])%s*(.*)$")
+  local bound = integer_of(digits)
+  if bound then
+    return function(value)
+      local number = integer_of(value)
+      if not number then return false end
+      if sign == "<" then return number < bound end
+      return number > bound
     end
-    return true
+  end
+  local operator, operand = text:match("^([!=]?=)(.*)$")
+  if not operator then
+    operator, operand = text:match("^(%a+)%s*%((.*)%)$")
+    if operator ~= "in" and operator ~= "notin" then return nil end
+  end
+  local set, wanted = value_set(operand), operator ~= "!=" and operator ~= "notin"
+  if not set then return nil end
+  return function(value) return (set[value] ~= nil) == wanted end
+end
+
+---@param term string
+---@return kflua.Requirement?
+local function label_requirement(term)
+  local bang, key, rest = term:match("^%s*(!?)%s*([%w./_-]+)%s*(.-)%s*$")
+  if not key or not names.label_key(key) then return nil end
+  local function value_of(object) return tables.dig(object, "metadata", "labels", key) end
+  if rest == "" then
+    return function(object) return (value_of(object) == nil) == (bang == "!") end
+  end
+  local test = value_test(rest)
+  if not test or bang == "!" then return nil end
+  return function(object) return test(value_of(object)) end
+end
+
+--- A field that is absent counts as empty text.
+---@param term string
+---@return kflua.Requirement?
+local function field_requirement(term)
+  local path, operator, wanted = term:match("^%s*([%w./_-]+)%s*([!=]?=)%s*([^=]-)%s*$")
+  if not path then return nil end
+  return function(value)
+    for key in path:gmatch("[^.]+") do
+      value = tables.dig(value, key)
+    end
+    return (tostring(value or "") == wanted) == (operator ~= "!=")
   end
 end
 
-local function read_label(object, key) return tables.dig(object, "metadata", "labels", key) end
-
-local function read_field(object, path)
-  for key in path:gmatch("[^.]+") do
-    object = tables.dig(object, key)
+--- Splits at the commas that are not within parentheses.
+---@param text? string
+---@return string[]
+local function terms_of(text)
+  if not text or text == "" then return {} end
+  local terms, start, is_within = {}, 1, false
+  for position, mark in text:gmatch("()([(),])") do
+    if mark ~= "," then
+      is_within = mark == "("
+    elseif not is_within then
+      table.insert(terms, text:sub(start, position - 1))
+      start = position + 1
+    end
   end
-  return tostring(object or "")
+  table.insert(terms, text:sub(start))
+  return terms
 end
 
+--- Raises BadRequest for a selector that is malformed, as the API server does.
 ---@param query? { labelSelector?: string, fieldSelector?: string }
 ---@return fun(object: table): boolean
 function selector.matcher(query)
-  local labels, fields =
-    compile(query and query.labelSelector, read_label), compile(query and query.fieldSelector, read_field)
-  return function(object) return labels(object) and fields(object) end
+  local requirements = {}
+  local function add(term, parse)
+    local requirement = parse(term)
+    if not requirement then status.raise(400, "BadRequest", "unable to parse requirement: %s", term) end
+    table.insert(requirements, requirement)
+  end
+  for _, term in ipairs(terms_of(query and query.labelSelector)) do
+    add(term, label_requirement)
+  end
+  for term in (query and query.fieldSelector or ""):gmatch("[^,]+") do
+    add(term, field_requirement)
+  end
+  return function(object)
+    for _, requirement in ipairs(requirements) do
+      if not requirement(object) then return false end
+    end
+    return true
+  end
 end
 
 return selector
