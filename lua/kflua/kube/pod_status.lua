@@ -75,6 +75,14 @@ local function time_of(text)
   return seconds and seconds > 0 and seconds or nil -- a container that never started says 1970
 end
 
+--- Whether the kubelet evicted the pod for passing a storage limit of its own, which another attempt would pass too.
+--- Only the message tells this from an eviction for the node's sake.
+---@param status table
+---@return boolean
+local function passed_storage_limit(status)
+  return status.reason == "Evicted" and (status.message or ""):find("exceed%a+ [^.]*limit") ~= nil
+end
+
 --- Why and when something outside the program set about ending the pod, if anything has.
 ---@param pod table
 ---@param is_gone? boolean
@@ -85,7 +93,7 @@ local function disruption_of(pod, is_gone)
     core.condition(pod, "DisruptionTarget"), pod.metadata, dig(pod, "status", "reason") or ""
   if target then return target.message or target.reason, time_of(target.lastTransitionTime) or 0 end
   local message = dig(pod, "status", "message") or reason
-  if (DISRUPTIONS[reason] or reason:find("^OutOf")) and not message:find("exceeds") then return message, 0 end
+  if DISRUPTIONS[reason] or reason:find("^OutOf") then return message, 0 end
   local deleted = time_of(metadata.deletionTimestamp)
   if deleted or is_gone then
     return "its pod was deleted", deleted and deleted - (metadata.deletionGracePeriodSeconds or 0) or math.huge
@@ -168,9 +176,12 @@ function pod_status.of(pod, is_gone)
   local status = pod.status or {}
   local state = dig(tables.named(status.containerStatuses, pod_status.main_of(pod)), "state") or {}
   local result = state.terminated and ending(pod, state.terminated)
+  if passed_storage_limit(status) then
+    return tables.merge(result, { state = "Failed", reason = "Error", message = status.message })
+  end
   local why, when = disruption_of(pod, is_gone)
   if not result and status.phase == "Succeeded" then result = { state = "Succeeded", exit_code = 0 } end
-  -- A program that leaves politely on SIGTERM has not done its work.
+  -- A program that exits with 0 on SIGTERM has not done its work.
   local ended_first = result
     and (
       (result.finished_at or 0) < when
@@ -260,7 +271,9 @@ end
 ---@return kflua.AttemptStatus?
 function pod_status.unscheduled_reason(pod)
   local scheduler = dig(pod, "spec", "schedulerName")
-  if not scheduler or core.condition(pod, "PodScheduled") then return nil end
+  if not scheduler or core.condition(pod, "PodScheduled") or core.condition(pod, "PodScheduled", "False") then
+    return nil
+  end
   return {
     state = "Waiting",
     reason = "Unschedulable",

@@ -1,6 +1,7 @@
 --- How an attempt stands, from its objects and their pods. These functions are pure.
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
+local phase = require "kflua.base.phase"
 local tables = require "kflua.base.tables"
 
 local attempt_status = {}
@@ -60,7 +61,7 @@ function attempt_status.job(view)
     local status = seen.status
     if status.reason == "Preempted" then
       disrupted = status
-    elseif status.state == "Succeeded" or status.state == "Failed" then
+    elseif phase.is_terminal(status.state) then
       return status
     else
       live = status
@@ -127,7 +128,7 @@ function attempt_status.kind(kind)
   return function(view)
     local object = view.objects[1]
     local own = tables.merge(kind.state(core.copy(object)))
-    local has_ended = own.state == "Succeeded" or own.state == "Failed"
+    local has_ended = phase.is_terminal(own.state)
     if not has_ended and view.gone[object.metadata.uid] then
       return { state = "Failed", reason = "Error", message = ("the %s was deleted"):format(object.kind) }
     end

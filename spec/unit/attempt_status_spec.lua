@@ -1,0 +1,170 @@
+local attempt_status = require "kflua.record.attempt_status"
+local tables = require "kflua.base.tables"
+
+local STARTING = { state = "Waiting", reason = "Starting" }
+local UNSCHEDULABLE = { state = "Waiting", reason = "Unschedulable", message = "no room" }
+local RUNNING = { state = "Running", started_at = 10 }
+local SUCCEEDED = { state = "Succeeded", exit_code = 0, output = "1" }
+local CRASHED = { state = "Failed", reason = "Error", message = "exit code 1", exit_code = 1 }
+local EVICTED = { state = "Failed", reason = "Preempted", message = "drained" }
+
+--- A pod such as "worker-1", as an attempt has seen it.
+local function seen(status, name, outlived_failure)
+  local role, index = (name or "pod-0"):match("^(%a+)%-(%d+)$")
+  local metadata =
+    { labels = { ["kflua/role"] = role }, annotations = { ["batch.kubernetes.io/job-completion-index"] = index } }
+  return { pod = { metadata = metadata }, status = status, outlived_failure = outlived_failure }
+end
+
+local function job(role, condition)
+  local conditions = { condition and tables.merge(condition, { status = "True" }) }
+  return {
+    kind = "Job",
+    metadata = { uid = role, labels = { ["kflua/role"] = role } },
+    spec = {},
+    status = { conditions = conditions },
+  }
+end
+
+describe("the status of a Job's attempt", function()
+  --- The status, and whether the pods must be listed again before it is believed.
+  local function of(object, pods, gone)
+    return { attempt_status.job { objects = { object }, pods = pods, gone = gone or {} } }
+  end
+
+  it("is that of its pod", function()
+    assert.same({ STARTING }, of(job "j", {}))
+    for _, status in ipairs { UNSCHEDULABLE, RUNNING, SUCCEEDED, CRASHED } do
+      assert.same({ status }, of(job "j", { seen(status) }))
+    end
+  end)
+
+  it("waits for the replacement of a pod that was evicted, and then follows that", function()
+    assert.same({ { state = "Waiting", reason = "Preempted", message = "drained" } }, of(job "j", { seen(EVICTED) }))
+    assert.same({ RUNNING }, of(job "j", { seen(EVICTED), seen(RUNNING) }))
+    assert.same({ SUCCEEDED }, of(job "j", { seen(EVICTED), seen(SUCCEEDED) }))
+  end)
+
+  it(
+    "prefers a pod's end to the Job's",
+    function()
+      assert.same({ CRASHED }, of(job("j", { type = "Failed", reason = "BackoffLimitExceeded" }), { seen(CRASHED) }))
+    end
+  )
+
+  it("believes the Job's end only after another look at the pods", function()
+    local late = job("j", { type = "Failed", reason = "DeadlineExceeded", message = "too long" })
+    assert.same({ { state = "Failed", reason = "Timeout", message = "too long" }, true }, of(late, { seen(RUNNING) }))
+    local complete = of(job("j", { type = "Complete" }), {})
+    assert.same({ "Succeeded", true }, { complete[1].state, complete[2] })
+  end)
+
+  it(
+    "is no success if the Job counts as complete a pod that was evicted",
+    function() assert.same({ EVICTED, true }, of(job("j", { type = "Complete" }), { seen(EVICTED) })) end
+  )
+
+  it("is Preempted if the Job is deleted", function()
+    local deleted = { state = "Failed", reason = "Preempted", message = "its Job was deleted" }
+    assert.same({ deleted, true }, of(job "j", { seen(RUNNING) }, { j = true }))
+  end)
+
+  it("is Queued while the Job is suspended", function()
+    local queued = job "j"
+    queued.spec.suspend, queued.metadata.labels["kueue.x-k8s.io/queue-name"] = true, "gpu"
+    assert.same(
+      { { state = "Waiting", reason = "Queued", message = "in the Kueue queue gpu" } },
+      of(queued, { seen(EVICTED) })
+    )
+  end)
+end)
+
+describe("the status of a group's attempt", function()
+  local function of(pods, objects)
+    local view = { objects = objects or { job "chief", job "worker" }, pods = pods, gone = {} }
+    return attempt_status.group({ chief = 1, worker = 2 }, "chief")(view)
+  end
+
+  it("is Running only once every member has started", function()
+    local pods = { seen(RUNNING, "chief-0"), seen(SUCCEEDED, "worker-0") }
+    assert.same(STARTING, of(pods))
+    table.insert(pods, seen(RUNNING, "worker-1"))
+    assert.same(RUNNING, of(pods))
+  end)
+
+  it(
+    "gives the most telling reason for a wait",
+    function()
+      assert.same(
+        UNSCHEDULABLE,
+        of { seen(STARTING, "chief-0"), seen(UNSCHEDULABLE, "worker-0"), seen(STARTING, "worker-1") }
+      )
+    end
+  )
+
+  it("succeeds with the deciding role, whatever the others do", function()
+    assert.same(SUCCEEDED, of { seen(CRASHED, "worker-0"), seen(SUCCEEDED, "chief-0"), seen(RUNNING, "worker-1") })
+    assert.same(STARTING, of({}, { job "chief", job("worker", { type = "Complete" }) }))
+  end)
+
+  it("needs every member of the deciding role, and gives the result of its first", function()
+    local rule, second = attempt_status.group({ worker = 2 }, "worker"), tables.merge(SUCCEEDED, { output = "2" })
+    local view =
+      { objects = { job "worker" }, gone = {}, pods = { seen(second, "worker-1"), seen(RUNNING, "worker-0") } }
+    assert.equal("Running", rule(view).state)
+    view.pods[2].status = SUCCEEDED
+    assert.same(SUCCEEDED, rule(view))
+  end)
+
+  it("blames an eviction for the crashes that follow it", function()
+    local status = of { seen(CRASHED, "chief-0"), seen(EVICTED, "worker-1") }
+    assert.same({ "Preempted", "worker-1: drained" }, { status.reason, status.message })
+  end)
+
+  it("blames a crash for the deletions that follow it", function()
+    local status = of { seen(EVICTED, "worker-0", true), seen(CRASHED, "worker-1") }
+    assert.same({ "Error", "worker-1: exit code 1" }, { status.reason, status.message })
+  end)
+
+  it("fails with any of its Jobs, after another look at the pods", function()
+    local status, must_list = of({}, { job "chief", job("worker", { type = "Failed", reason = "DeadlineExceeded" }) })
+    assert.same({ "Timeout", true }, { status.reason, must_list })
+  end)
+end)
+
+describe("the status of a custom resource's attempt", function()
+  local kind = {
+    state = function(object) return object.status end,
+    is_lead = function(pod) return pod.metadata.labels["kflua/role"] == "chief" end,
+  }
+
+  local function of(own, pods, gone)
+    local object = { kind = "Thing", metadata = { uid = "u" }, status = own }
+    return (attempt_status.kind(kind) { objects = { object }, pods = pods, gone = gone or {} })
+  end
+
+  it("takes the detail of a wait from its pods, but never an end", function()
+    assert.same(UNSCHEDULABLE, of({ state = "Running" }, { seen(RUNNING), seen(UNSCHEDULABLE) }))
+    assert.same({ state = "Running" }, of({ state = "Waiting" }, { seen(CRASHED), seen(RUNNING) }))
+    assert.equal("Queued", of({ state = "Waiting", reason = "Queued" }, { seen(RUNNING) }).reason)
+  end)
+
+  it("takes the output of the lead pod, if that is JSON", function()
+    local other = tables.merge(SUCCEEDED, { output = "done" })
+    assert.same(SUCCEEDED, of({ state = "Succeeded" }, { seen(SUCCEEDED, "chief-0"), seen(other, "worker-0") }))
+    assert.same({ state = "Succeeded", exit_code = 0 }, of({ state = "Succeeded" }, { seen(other, "chief-0") }))
+  end)
+
+  it("takes the reason for a failure from a pod, unless it is a Timeout", function()
+    local pods = { seen({ state = "Failed", reason = "OOMKilled", message = "no memory" }, "worker-0") }
+    local status = of({ state = "Failed", reason = "Error", message = "a worker failed" }, pods)
+    assert.same({ "OOMKilled", "a worker failed (no memory)" }, { status.reason, status.message })
+    assert.equal("Timeout", of({ state = "Failed", reason = "Timeout" }, pods).reason)
+    assert.equal("Error", of({ state = "Failed" }, {}).reason)
+  end)
+
+  it("fails if the object is deleted before its end", function()
+    assert.equal("the Thing was deleted", of({ state = "Running" }, {}, { u = true }).message)
+    assert.equal("Succeeded", of({ state = "Succeeded" }, {}, { u = true }).state)
+  end)
+end)
