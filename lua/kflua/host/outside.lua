@@ -24,7 +24,7 @@ local function open()
     settings,
     Log.new(function(message) return (message.scripted and Session.quiet_sink or sink)(message) end)
   )
-  if settings.dry_run then opened.dry_run = require("kflua.backend.dry_run").new(function() end, show) end
+  if settings.dry_run then opened.dry_run = require("kflua.backend.dry_run").new(function() end, { show = show }) end
   ---@diagnostic disable-next-line: duplicate-set-field
   function opened:client(options)
     local client = Session.client(self, options)
