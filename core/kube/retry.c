@@ -40,6 +40,16 @@ static bool may_pass(lua_State *L, int error, double status) {
     return says(L, error, "etcdserver: ") && !says(L, error, "too large");
 }
 
+/* A budget that forbids an eviction answers 429 too, and may do so for ever. */
+static bool is_disruption_budget(lua_State *L, int error) {
+    int top = lua_gettop(L);
+    bool is_budget = kf_push_subfield(L, error, "details", "causes") == LUA_TTABLE &&
+                     lua_rawgeti(L, -1, 1) == LUA_TTABLE &&
+                     kf_is_text(kf_text_field(L, -1, "reason"), "DisruptionBudget");
+    lua_settop(L, top);
+    return is_budget;
+}
+
 double kf_retry_delay(lua_State *L, int error, const kf_retry_facts *facts) {
     error = lua_absindex(L, error);
     double backoff = fmin(0.1 * pow(2, facts->failures - 1), MAX_BACKOFF);
@@ -48,7 +58,7 @@ double kf_retry_delay(lua_State *L, int error, const kf_retry_facts *facts) {
     if (facts->elapsed >= facts->patience) return GIVE_UP;
     if (kf_is_outage(L, error))
         return facts->contacted || facts->elapsed < STARTUP_SECONDS ? backoff : GIVE_UP;
-    if (status == 429) return asked;
+    if (status == 429) return is_disruption_budget(L, error) ? GIVE_UP : asked;
     if (status == 401 && facts->authenticated && facts->since_trouble < RENEWAL_SECONDS) return backoff;
     if (status == 403 && facts->since_trouble < RBAC_LOADING_SECONDS && says(L, error, " cannot "))
         return backoff;

@@ -132,9 +132,15 @@ cluster.describe("node", "kflua.kube, with pods", function()
     local budget = { minAvailable = 1, selector = { matchLabels = { app = "drained" } } }
     client:create { apiVersion = "policy/v1", kind = "PodDisruptionBudget", metadata = { name = "one" }, spec = budget }
     client:wait("pdb", "one", { test = function(live) return live.status.currentHealthy == 1 end, timeout = 120 })
-    local hasty <close> =
-      kube.connect { kubeconfig = cluster.kubeconfig, namespace = client.namespace, outage_timeout = 0 }
-    expect.raises("TooManyRequests", "disruption budget", hasty.evict, hasty, "drained")
+    expect.raises(
+      "TooManyRequests",
+      "disruption budget",
+      require("kflua.task").timeout,
+      120,
+      client.evict,
+      client,
+      "drained"
+    )
     client:delete("pdb", "one")
     client:evict("drained", { dry_run = true })
     expect.raises("Conflict", "UID", client.evict, client, "drained", { uid = "other" })

@@ -1,7 +1,6 @@
 --- The session of a host's calls outside any run. It follows kflua_set, and so do the clients that scripts hold.
 local Log = require "kflua.base.log"
 local Session = require "kflua.session"
-local context = require "kflua.task.context"
 
 local outside = {}
 
@@ -25,24 +24,15 @@ local function open()
     Log.new(function(message) return (message.scripted and Session.quiet_sink or sink)(message) end)
   )
   if settings.dry_run then opened.dry_run = require("kflua.backend.dry_run").new(function() end, { show = show }) end
-  ---@diagnostic disable-next-line: duplicate-set-field
-  function opened:client(options)
-    local client = Session.client(self, options)
-    clients[client] = { options = options }
-    return client
-  end
+  function opened.on_client(client, options) clients[client] = { options = options } end
   return opened
 end
 
--- A runtime has its Lua state to itself, so the default session is the host's to replace.
-local of_run = Session.current
-
----@diagnostic disable-next-line: duplicate-set-field
-function Session.current()
-  if context.get().run then return of_run() end
+-- A runtime has its Lua state to itself, so the default session is the host's to choose.
+Session.set_default(function()
   session = session or open()
   return session
-end
+end)
 
 --- Drops the session. The next use opens one, with what `given` gives then.
 ---@param given kflua.Configure

@@ -11,6 +11,7 @@ local tables = require "kflua.base.tables"
 ---@field log kflua.Log
 ---@field scripts kflua.Scripts
 ---@field dry_run? kflua.DryRun Where a dry run's manifests go.
+---@field on_client? fun(client: kflua.Client, options?: table) Hears of each client that is handed out.
 ---@field private own_backend? kflua.Backend
 ---@field private own_client? kflua.Client
 ---@field private own_policies? kflua.Policy[]
@@ -33,13 +34,22 @@ end
 
 local default
 
+---@type fun(): kflua.Session
+local function get_default()
+  default = default or Session.new(settings.load(), Log.new(Session.quiet_sink))
+  return default
+end
+
+--- For a host, which has settings of its own.
+---@param get fun(): kflua.Session Gives the session for calls outside any run.
+function Session.set_default(get) get_default = get end
+
 --- The current run's, or one for calls outside any run.
 ---@return kflua.Session
 function Session.current()
   local run = context.get().run
   if run then return run:session() end
-  default = default or Session.new(settings.load(), Log.new(Session.quiet_sink))
-  return default
+  return get_default()
 end
 
 ---@return kflua.Policy[]
@@ -79,9 +89,10 @@ function Session:backend()
   return self.own_backend
 end
 
+---@private
 ---@param options? { kubeconfig?: string, context?: string, namespace?: string }
 ---@return kflua.Client
-function Session:client(options)
+function Session:find_client(options)
   local new = require("kflua.kube.client").new
   if options and (options.kubeconfig or options.context) then
     if self.settings.sandbox then error(core.error("Forbidden", "the sandbox has no other kubeconfig or context")) end
@@ -99,6 +110,14 @@ end
 ---@param value any
 ---@param describe? fun(value: any): string|any[][]
 function Session:show(value, describe) require("kflua.base.show")(value, describe, self.settings.output) end
+
+---@param options? { kubeconfig?: string, context?: string, namespace?: string }
+---@return kflua.Client
+function Session:client(options)
+  local client = self:find_client(options)
+  if self.on_client then self.on_client(client, options) end
+  return client
+end
 
 function Session:close()
   for _, backend in ipairs(self.opened) do
