@@ -22,6 +22,17 @@ function tables.map(list, fn)
   return mapped
 end
 
+---@param list any[]?
+---@param test fun(value: any): any
+---@return any[]
+function tables.filter(list, test)
+  local kept = core.list()
+  for _, value in ipairs(list or {}) do
+    if test(value) then kept[#kept + 1] = value end
+  end
+  return kept
+end
+
 ---@param list any
 ---@param name string
 ---@return table? element The first whose `name` is that.

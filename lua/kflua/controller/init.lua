@@ -33,15 +33,21 @@ local function choose(session, kinds)
     if everything or wanted[script.kind:lower()] then
       local is_served = submitted.is_served(session, { apiVersion = script.api_version, kind = script.kind })
       wanted[script.kind:lower()] = nil
-      table.insert(is_served and chosen or missing, is_served and script or script.kind)
+      if is_served then
+        table.insert(chosen, script)
+      else
+        table.insert(missing, script.kind)
+      end
     end
   end
   if next(wanted) then
     error(core.error("Usage", ("no controller script is for the kind '%s'"):format((next(wanted)))))
   end
-  local lack = ("%s does not serve %s"):format(session:backend().title, table.concat(missing, ", "))
-  if #chosen == 0 then error(core.error("UnknownKind", lack .. "; `kflua controller --print-manifests` has CRDs")) end
-  if #missing > 0 then session.log:write("info", lack) end
+  local not_served = ("%s does not serve %s"):format(session:backend().title, table.concat(missing, ", "))
+  if #chosen == 0 then
+    error(core.error("UnknownKind", not_served .. "; `kflua controller --print-manifests` has CRDs"))
+  end
+  if #missing > 0 then session.log:write("info", not_served) end
   return chosen
 end
 
@@ -53,7 +59,8 @@ local function listen(address, log)
   if not port or tonumber(port) > 65535 then
     error(core.error("Usage", ("'%s' is not an address such as :8080"):format(address)))
   end
-  local listener, bound = core.listen(ip == "" and "0.0.0.0" or ip, math.tointeger(tonumber(port)) or 0)
+  if ip == "" then ip = "0.0.0.0" end
+  local listener, bound = core.listen(ip, math.tointeger(tonumber(port)) or 0)
   log:write("info", ("serving /metrics and /healthz on port %d"):format(bound))
   return listener
 end
@@ -66,8 +73,10 @@ local function serve(listener, host, loops)
   local function metrics()
     local gauges = Metrics.new()
     for _, loop in pairs(loops) do
-      for _, object in pairs(loop.script.gauges and loop.cache.objects or {}) do
-        gauges:count(loop.script.gauges(object))
+      if loop.script.gauges then
+        for _, object in pairs(loop.cache.objects) do
+          gauges:count(loop.script.gauges(object))
+        end
       end
     end
     return host.metrics:text("counter") .. gauges:text("gauge")

@@ -27,8 +27,8 @@ local REWATCH_SECONDS = 2
 ---@field package queue kflua.WorkQueue
 ---@field private owned table<string, kflua.Cache> By kind and selector.
 ---@field private lost_watches kflua.Inbox Why watches of owned kinds have stopped.
----@field package unseen table<string, { writes: kflua.Write[], deadline: number }>
----@field package told table<string, table<string, true>>
+---@field package expectations table<string, { writes: kflua.Write[], deadline: number }> Those that no watch has shown yet.
+---@field package sent_events table<string, table<string, true>>
 local Loop = {}
 Loop.__index = Loop
 
@@ -46,21 +46,31 @@ local function owner_of(object)
 end
 
 ---@param host kflua.ControllerHost
+---@param resource kflua.Resource
+---@param selector? string
+---@return kflua.Request
+local function watch_request(host, resource, selector)
+  local request = { resource = resource, query = { labelSelector = selector } }
+  if resource.namespaced then request.namespace = host.namespace end
+  return request
+end
+
+---@param host kflua.ControllerHost
 ---@param script kflua.ControllerScript
 ---@return kflua.Loop
 function Loop.new(host, script)
-  local self = setmetatable({ host = host, script = script, owned = {}, unseen = {}, told = {} }, Loop)
+  local self = setmetatable({ host = host, script = script, owned = {}, expectations = {}, sent_events = {} }, Loop)
   self.queue, self.lost_watches = Queue.new(), Inbox.new()
   local resource, generations = resources.by_type(host.backend, script.api_version, script.kind), {}
-  self.cache =
-    Cache.start(host.backend, { resource = resource, namespace = resource.namespaced and host.namespace or nil })
+  self.cache = Cache.start(host.backend, watch_request(host, resource))
   self.cache:listen("*", function(type, object, key)
     if type == "ERROR" then return self.queue:add("", true) end
-    local generation = type ~= "DELETED" and object.metadata.generation or nil
+    local generation
+    if type ~= "DELETED" then generation = object.metadata.generation end
     self.queue:add(key, generation ~= generations[key]) -- an edit may mend what was failing
     generations[key] = generation
     if type ~= "DELETED" then return end
-    self.told[key], self.unseen[key] = nil, nil
+    self.sent_events[key], self.expectations[key] = nil, nil
     if not script.deleted then return end
     local ok, err = pcall(function() host.metrics:count(script.deleted(object)) end)
     if not ok then host.log:write("warn", ("%s %s: %s"):format(script.kind, key, tostring(err))) end
@@ -72,20 +82,22 @@ end
 ---@param kind kflua.Owned
 ---@return kflua.Cache
 function Loop:cache_of(kind)
-  local backend, details = self.host.backend, type(kind) == "table" and kind or {}
-  local name = type(kind) == "table" and ("%s %s %s"):format(kind.apiVersion, kind.kind, kind.selector) or kind
+  local backend, details, name = self.host.backend, {}, kind
+  if type(kind) == "table" then
+    details, name = kind, ("%s %s %s"):format(kind.apiVersion, kind.kind, kind.selector)
+  end
   if not self.owned[name] or self.owned[name].failure then
-    local resource = type(kind) == "table" and resources.by_type(backend, kind.apiVersion, kind.kind)
-      or resources.by_name(backend, kind)
-    local request = {
-      resource = resource,
-      namespace = resource.namespaced and self.host.namespace or nil,
-      query = { labelSelector = details.selector },
-    }
-    if self.owned[name] and not self.owned[name].failure then return self.owned[name]:sync() end -- begun meanwhile
+    local resource
+    if type(kind) == "table" then
+      resource = resources.by_type(backend, kind.apiVersion, kind.kind)
+    else
+      resource = resources.by_name(backend, kind)
+    end
+    -- Another worker may have started it during the discovery.
+    if self.owned[name] and not self.owned[name].failure then return self.owned[name]:sync() end
     local cache = Cache.start(
       backend,
-      request,
+      watch_request(self.host, resource, details.selector),
       { trim = details.trim, group = function(object) return tables.dig(owner_of(object), "uid") end }
     )
     cache:listen("*", function(type, object)
@@ -125,23 +137,22 @@ end
 ---@param outcome { after?: number }
 function Loop:reconcile(object, writer, outcome)
   local script, metadata, owned = self.script, object.metadata, {}
-  local others = tables.map(metadata.finalizers, function(name) return name ~= script.finalizer and name or nil end)
+  local others = tables.filter(metadata.finalizers, function(name) return name ~= script.finalizer end)
   local has_finalizer = #others < #(metadata.finalizers or {})
   if metadata.deletionTimestamp and not has_finalizer then return end
   if script.finalizer and not has_finalizer then
     return writer:change_metadata { finalizers = tables.append(others, { script.finalizer }) }
   end
   local owns = script.owns
-  for _, kind in
-    ipairs(type(owns) == "function" and owns(core.copy(object)) or owns or {} --[[@as table]])
-  do
+  if type(owns) == "function" then owns = owns(core.copy(object)) end
+  for _, kind in ipairs(owns or {}) do
     for _, member in tables.sorted(self:cache_of(kind):members(metadata.uid)) do
       owned[#owned + 1] = core.copy(member)
     end
   end
   local plan = script.reconcile(core.copy(object), owned, core.time.now(), self.host.settings) or {}
   outcome.after = plan.after and core.now() + core.duration(plan.after)
-  writer:record(plan)
+  writer:write_status(plan)
   if not metadata.deletionTimestamp then self.host.metrics:count(plan.counts) end
   writer:act(plan)
   if not metadata.deletionTimestamp or plan.after then return end
@@ -153,29 +164,31 @@ end
 ---@param key string
 ---@return boolean has_failed
 ---@return number? after
-function Loop:turn(key)
+function Loop:process(key)
   if self.cache.failure then error(self.cache.failure, 0) end
-  local object, unseen = self.cache.objects[key], self.unseen[key]
-  for _, write in ipairs(object and unseen and core.now() < unseen.deadline and unseen.writes or {}) do
-    if self:is_behind(write) then return false, unseen.deadline - core.now() end
+  local object, expectations = self.cache.objects[key], self.expectations[key]
+  if object and expectations and core.now() < expectations.deadline then
+    for _, write in ipairs(expectations.writes) do
+      if self:is_behind(write) then return false, expectations.deadline - core.now() end
+    end
   end
-  self.unseen[key] = nil
+  self.expectations[key] = nil
   if not object then return false end
 
-  local is_first = not self.told[key]
-  self.told[key] = self.told[key] or {}
-  local writer, outcome = Writer.new(self.host.backend, object, self.told[key], self.host.guard), {}
+  local is_first = not self.sent_events[key]
+  self.sent_events[key] = self.sent_events[key] or {}
+  local writer, outcome = Writer.new(self.host.backend, object, self.sent_events[key], self.host.guard), {}
   writer.is_inherited = is_first and object.status ~= nil
   local ok, err = tasks.try(self.reconcile, self, object, writer, outcome)
   if writer.writes[1] and self.cache.objects[key] then
-    self.unseen[key] = { writes = writer.writes, deadline = core.now() + CATCH_UP_SECONDS }
-    self.queue:add(key) -- to let go of the writes, once they have been seen
+    self.expectations[key] = { writes = writer.writes, deadline = core.now() + CATCH_UP_SECONDS }
+    self.queue:add(key) -- the next pass frees them
   end
   if core.is_error(err, "LeaseLost") then error(err, 0) end
   if not ok and not core.is_error(err, "Conflict") and not core.is_error(err, "NotFound") then
     self.host.log:write("warn", ("%s %s: %s"):format(object.kind, key, tostring(err)))
     if not (core.is_error(err) and err.status) then
-      writer:tell { type = "Warning", reason = "ReconcileError", message = tostring(err) }
+      writer:record_event { type = "Warning", reason = "ReconcileError", message = tostring(err) }
     end
   end
   return not ok, outcome.after and outcome.after - core.now()
@@ -204,7 +217,7 @@ function Loop:run()
   local function work()
     while true do
       local key = self.queue:take()
-      self.queue:finish(key, self:turn(key))
+      self.queue:finish(key, self:process(key))
       core.sleep(0)
     end
   end

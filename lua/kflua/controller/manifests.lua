@@ -49,7 +49,8 @@ end
 ---@param rules table[]
 ---@return table[]
 local function grant(kind, namespace, rules)
-  local metadata = { name = NAME, namespace = kind == "Role" and namespace or nil }
+  local metadata = { name = NAME }
+  if kind == "Role" then metadata.namespace = namespace end
   return {
     { apiVersion = RBAC .. "/v1", kind = kind, metadata = metadata, rules = rules },
     {

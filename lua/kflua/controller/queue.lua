@@ -18,7 +18,7 @@ function Queue.new()
   return setmetatable({ ready = Inbox.new(), wanted = {}, taken = {}, timers = {}, backoffs = {} }, Queue)
 end
 
---- A key whose last turn failed waits for its timer, so that its own writes cannot make it spin.
+--- A key whose last pass failed waits for its backoff, or the writes of that pass would start the next at once.
 ---@param key string
 ---@param is_urgent? boolean
 function Queue:add(key, is_urgent)
@@ -35,22 +35,25 @@ function Queue:take()
   return key
 end
 
---- Ends a key's turn.
+--- Ends a pass over a key.
 ---@param key string
 ---@param has_failed boolean
 ---@param after? number When it wants another.
 function Queue:finish(key, has_failed, after)
   self.taken[key] = nil
-  self.backoffs[key] = has_failed and math.min(2 * (self.backoffs[key] or FIRST_BACKOFF), MAX_BACKOFF) or nil
-  if has_failed then self.wanted[key] = nil end
+  if has_failed then
+    self.backoffs[key] = math.min(2 * (self.backoffs[key] or FIRST_BACKOFF), MAX_BACKOFF)
+    self.wanted[key] = nil
+  else
+    self.backoffs[key] = nil
+  end
   if self.wanted[key] then return self.ready:push(key) end
   local delay = math.min(after or math.huge, self.backoffs[key] or math.huge)
-  self.timers[key] = delay < math.huge
-      and core.spawn("daemon", function()
-        core.sleep(delay)
-        self:add(key, true)
-      end)
-    or nil
+  if delay == math.huge then return end
+  self.timers[key] = core.spawn("daemon", function()
+    core.sleep(delay)
+    self:add(key, true)
+  end)
 end
 
 function Queue:close()

@@ -15,7 +15,7 @@ local tasks = require "kflua.task"
 ---@field is_inherited? boolean This is the first pass over an object that has had a status from an earlier controller.
 ---@field private backend kflua.Backend
 ---@field private object table
----@field private told table<string, true> The events that the object has had.
+---@field private sent_events table<string, true> The events that the object has had.
 ---@field private guard? fun()
 ---@field private failure? any
 local Writer = {}
@@ -23,11 +23,14 @@ Writer.__index = Writer
 
 ---@param backend kflua.Backend
 ---@param object table
----@param told table<string, true>
+---@param sent_events table<string, true>
 ---@param guard? fun()
 ---@return kflua.Writer
-function Writer.new(backend, object, told, guard)
-  return setmetatable({ backend = backend, object = object, told = told, guard = guard, writes = {} }, Writer)
+function Writer.new(backend, object, sent_events, guard)
+  return setmetatable(
+    { backend = backend, object = object, sent_events = sent_events, guard = guard, writes = {} },
+    Writer
+  )
 end
 
 ---@private
@@ -37,13 +40,14 @@ end
 function Writer:send(target, request)
   local resource = resources.by_type(self.backend, target.apiVersion, target.kind)
   request.resource, request.guard = resource, self.guard
-  request.namespace = resource.namespaced
-      and (target.metadata.namespace or self.object.metadata.namespace or self.backend.namespace)
-    or nil
-  request.name = request.verb ~= "create" and target.metadata.name or nil
+  if resource.namespaced then
+    request.namespace = target.metadata.namespace or self.object.metadata.namespace or self.backend.namespace
+  end
+  if request.verb ~= "create" then request.name = target.metadata.name end
   local reply, is_delete = self.backend:request(request), request.verb == "delete"
   if target.kind ~= "Event" then
-    local known = (is_delete and target or reply).metadata
+    local known = target.metadata
+    if not is_delete then known = reply.metadata end
     local metadata =
       { namespace = known.namespace, name = known.name, uid = known.uid, resourceVersion = known.resourceVersion }
     table.insert(self.writes, { object = { kind = target.kind, metadata = metadata }, is_delete = is_delete })
@@ -54,11 +58,11 @@ end
 --- An event is named by what it says, so neither a later pass nor a later controller repeats it.
 ---@param event { type?: string, reason: string, message: string }
 ---@param is_old? boolean An earlier controller will have sent it.
-function Writer:tell(event, is_old)
+function Writer:record_event(event, is_old)
   local object, now = self.object, core.time.format()
   local metadata, digest = object.metadata, tables.digest { object.metadata.uid, event.reason, event.message }
-  if self.told[digest] then return end
-  self.told[digest] = true
+  if self.sent_events[digest] then return end
+  self.sent_events[digest] = true
   if is_old then return end
   local body = {
     apiVersion = "v1",
@@ -94,28 +98,32 @@ end
 ---@param verb string
 ---@param target table
 ---@param request table
----@param is_fine? string The kind of error that means there was nothing to do.
+---@param ignored? string The kind of error that means there was nothing to do.
 ---@return table? reply
-function Writer:attempt(verb, target, request, is_fine)
+function Writer:attempt(verb, target, request, ignored)
   local ok, reply = tasks.try(self.send, self, target, request)
   local title = ("%s: %s"):format(target.kind:lower(), target.metadata.name)
-  if ok and (verb == "Create" or verb == "Delete") then
-    self:tell { reason = "Successful" .. verb .. target.kind, message = ("%sd %s"):format(verb, title) }
-  elseif not ok and not (is_fine and core.is_error(reply, is_fine)) then
-    self.failure = self.failure or reply
-    if core.is_error(reply, "Conflict") then return end
-    self:tell {
+  if ok then
+    if verb == "Create" or verb == "Delete" then
+      self:record_event { reason = "Successful" .. verb .. target.kind, message = ("%sd %s"):format(verb, title) }
+    end
+    return reply
+  end
+  if ignored and core.is_error(reply, ignored) then return nil end
+  self.failure = self.failure or reply
+  if not core.is_error(reply, "Conflict") then
+    self:record_event {
       type = "Warning",
       reason = "Failed" .. verb .. target.kind,
       message = ("%s: %s"):format(title, tostring(reply)),
     }
   end
-  return ok and reply or nil
+  return nil
 end
 
---- What the object must remember comes first: a conflict there raises, and nothing else is done.
+--- Writes the object's own annotations and status. A conflict raises, so the rest of a stale plan is not carried out.
 ---@param plan kflua.Plan
-function Writer:record(plan)
+function Writer:write_status(plan)
   if plan.annotations then self:change_metadata { annotations = plan.annotations } end
   local status = plan.status and shape(plan.status)
   if not status or core.equal(status, self.object.status) then return end
@@ -127,11 +135,11 @@ end
 ---@param plan kflua.Plan
 function Writer:act(plan)
   local object = self.object
-  -- An object that was already as it should be, when this controller first saw it, has nothing new to say.
-  local is_settled = self.is_inherited
+  -- If an earlier controller left the object as it should be, it has sent these events too.
+  local is_unchanged = self.is_inherited
     and not (self.writes[1] or tables.dig(plan.create, 1) or tables.dig(plan.delete, 1))
   for _, event in ipairs(plan.events or {}) do
-    self:tell(event, is_settled)
+    self:record_event(event, is_unchanged)
   end
   for _, target in ipairs(plan.delete or {}) do
     local body = { propagationPolicy = "Background", preconditions = { uid = target.metadata.uid } }
