@@ -13,7 +13,8 @@ local MAX_SECONDS = 0x7fffffff
 ---@return kflua.Rule
 local function count(least, most)
   return function(text)
-    local number, problem = check.integer(least)(text:find("^%-?%d+$") and tonumber(text) or text)
+    if not text:find("^%-?%d+$") then return check.integer(least)(text) end
+    local number, problem = check.integer(least)(tonumber(text))
     if number and number > (most or MAX_SECONDS) then return nil, ("%s is too large"):format(text) end
     return number, problem
   end
@@ -53,9 +54,9 @@ end
 ---@type kflua.Rule
 local function data_dir(text)
   local host, path = text:match("^([^:]*):?(.*)$")
-  path = path == "" and host or path
-  return { host, path },
-    not (is_mount_point(host) and is_mount_point(path)) and ("'%s' is not /HOST[:/PATH]"):format(text) or nil
+  if path == "" then path = host end
+  if not (is_mount_point(host) and is_mount_point(path)) then return nil, ("'%s' is not /HOST[:/PATH]"):format(text) end
+  return { host, path }
 end
 
 ---@type kflua.Rule
@@ -63,7 +64,7 @@ local function config_file(text)
   local file, path = text:gsub("^~/", function() return (os.getenv("HOME") or "~") .. "/" end):match("^([^:]*):?(.*)$")
   local ok, content = pcall(core.fs.read, file)
   if not ok or not content then return nil, ("cannot read the file '%s'"):format(file) end
-  path = path == "" and core.fs.real_path(file) or path
+  if path == "" then path = core.fs.real_path(file) or "" end
   local folder, name = path:match("^(/.+)/([%w._-]+)$")
   if not folder then return nil, ("'%s' is not an absolute path of a file in a folder"):format(path) end
   return { folder = folder, name = name, content = content }
@@ -73,17 +74,19 @@ end
 local function toleration(text)
   if text == "all" then return { operator = "Exists" } end
   local key, value, effect, operator = text:match("^([^=:,]+)=?([^=:,]*):?(%a*),?(%a*)$")
-  operator = operator == "" and (value == "" and "Exists" or "Equal") or operator
+  if operator == "" and value == "" then
+    operator = "Exists"
+  elseif operator == "" then
+    operator = "Equal"
+  end
   local is_valid = key and names.label_key(key) and (operator == "Equal" or operator == "Exists")
   if not is_valid or effect ~= "" and not tables.set("NoSchedule PreferNoSchedule NoExecute")[effect] then
     return nil, ("'%s' is neither KEY=VALUE:EFFECT,OPERATOR nor all"):format(text)
   end
-  return {
-    key = key,
-    operator = operator,
-    value = operator == "Equal" and value or nil,
-    effect = effect ~= "" and effect or nil,
-  }
+  local parsed = { key = key, operator = operator }
+  if operator == "Equal" then parsed.value = value end
+  if effect ~= "" then parsed.effect = effect end
+  return parsed
 end
 
 ---@type kflua.Rule
@@ -107,7 +110,8 @@ local text, one_of, quantity = check.text, check.one_of, check.quantity
 local label, selector = pair(names.label_key, names.label_value), pair(names.label_key, names.label_value)
 local variable = check.rule("a variable's name", function(name) return name:find("^[%a_][%w_.-]*$") end)
 local function optional_quantity(value)
-  return value == "" and value or nil, value ~= "" and select(2, quantity(value)) or nil
+  if value == "" then return value end
+  return value, select(2, quantity(value))
 end
 
 ---@class kflua.ArenaFlag
@@ -178,7 +182,8 @@ local FLAGS = {
 }
 
 for _, role in ipairs { "worker", "ps", "chief", "evaluator" } do
-  local old, help = role == "chief" and "Chief" or role, ("For each %s."):format(role)
+  local old, help = role, ("For each %s."):format(role)
+  if role == "chief" then old = "Chief" end -- Arena spells it --ChiefCpu
   local function add(spelling, rule, many)
     table.insert(FLAGS.TFJob, { spelling:gsub("@", role):gsub("#", old), help, rule = rule, many = many })
   end
@@ -213,13 +218,22 @@ end
 function flags.describe(parser, kind)
   parser:argument("command", "What each pod runs. One word is shell code. After --, no word is a flag."):args("*")
   for _, flag in ipairs(of_kind(kind)) do
-    local help = flag.default and ("%s (default: %s)"):format(flag[2], flag.default) or flag[2]
-    local option = flag.rule and parser:option(flag[1], help):argname("X") or parser:flag(flag[1], help)
+    local help = flag[2]
+    if flag.default then help = ("%s (default: %s)"):format(help, flag.default) end
+    local option
+    if flag.rule then
+      option = parser:option(flag[1], help):argname("X")
+    else
+      option = parser:flag(flag[1], help)
+    end
     option:target(select(2, name_of(flag[1]))):count(flag.many and "*" or "0-1")
   end
   for _, name in ipairs(NEED_ARENA) do
-    local is_switch = name == "--pprof" or name == "--trace"
-    parser[is_switch and "flag" or "option"](parser, name):hidden(true)
+    if name == "--pprof" or name == "--trace" then
+      parser:flag(name):hidden(true)
+    else
+      parser:option(name):hidden(true)
+    end
   end
 end
 
@@ -234,18 +248,23 @@ function flags.read(kind, args, problems)
     local name, target = name_of(flag[1])
     local function read(given)
       local value, problem = flag.rule(given)
-      problems[#problems + 1] = problem and ("%s: %s"):format(name, problem)
-      return not problem and (value or given) or nil
+      if not problem then return value or given end
+      table.insert(problems, ("%s: %s"):format(name, problem))
+      return nil
     end
     if flag.many then
       values[target] = tables.map(args[target], read)
-    else
-      values[target] = args[target] and (not flag.rule or read(args[target])) or flag.default and read(flag.default)
+    elseif not flag.rule then
+      values[target] = args[target] or nil
+    elseif args[target] then
+      values[target] = read(args[target])
     end
+    if flag.default and not values[target] then values[target] = read(flag.default) end
   end
   for _, name in ipairs(NEED_ARENA) do
-    problems[#problems + 1] = args[select(2, name_of(name))]
-      and name .. ": it needs Arena's own servers or tools, and is not supported"
+    if args[select(2, name_of(name))] then
+      table.insert(problems, name .. ": it needs Arena's own servers or tools, and is not supported")
+    end
   end
   return values
 end

@@ -13,20 +13,27 @@ local tables = require "kflua.base.tables"
 local MAX_NAME = 49
 local GANG = "pod-group.scheduling.sigs.k8s.io/"
 
---- What no flag's own rule can see.
+---@param name? string
+---@return string?
+local function name_problem(name)
+  if not name then return "it is required" end
+  local problem = names.problem(name, "Service")
+  if not problem and #name > MAX_NAME then return ("it has more than %d characters"):format(MAX_NAME) end
+  return problem
+end
+
+--- The checks that need more than one flag's value.
 ---@param values table
 ---@param problems string[]
 local function check_together(values, problems)
   local name, mounted = values.name, {}
-  local problem = not name and "it is required"
-    or names.problem(name, "Service")
-    or #name > MAX_NAME and ("it has more than %d characters"):format(MAX_NAME)
-  problems[#problems + 1] = problem and "--name: " .. problem or nil
-  problems[#problems + 1] = #values.command == 0 and "a command is required" or nil
-  problems[#problems + 1] = values.sync_mode and not values.sync_source and "--sync-mode: it needs --sync-source" or nil
+  local problem = name_problem(name)
+  if problem then table.insert(problems, "--name: " .. problem) end
+  if #values.command == 0 then table.insert(problems, "a command is required") end
+  if values.sync_mode and not values.sync_source then table.insert(problems, "--sync-mode: it needs --sync-source") end
   for _, data in ipairs(values.data) do
-    problems[#problems + 1], mounted[data[1]] =
-      mounted[data[1]] and ("--data: the claim %s is given twice"):format(data[1]), true
+    if mounted[data[1]] then table.insert(problems, ("--data: the claim %s is given twice"):format(data[1])) end
+    mounted[data[1]] = true
   end
   values.name = name or "job"
 end
@@ -37,15 +44,12 @@ end
 local function config_maps(values, labels)
   local maps = {}
   for _, file in ipairs(values.config_file) do
-    local name, is_text = pod.config_name(values, file.folder), utf8.len(file.content) ~= nil
-    maps[name] = core.patch.merge(
-      maps[name] or { apiVersion = "v1", kind = "ConfigMap", metadata = { name = name, labels = labels } },
-      {
-        [is_text and "data" or "binaryData"] = {
-          [file.name] = is_text and file.content or core.base64_encode(file.content),
-        },
-      }
-    )
+    local name, field, content = pod.config_name(values, file.folder), "data", file.content
+    if not utf8.len(content) then
+      field, content = "binaryData", core.base64_encode(content)
+    end
+    local map = maps[name] or { apiVersion = "v1", kind = "ConfigMap", metadata = { name = name, labels = labels } }
+    maps[name] = core.patch.merge(map, { [field] = { [file.name] = content } })
   end
   return tables.map(core.keys(maps), function(name) return maps[name] end)
 end
@@ -98,12 +102,13 @@ return function(kind, args)
   check_together(values, problems)
   local roles, spec, own_annotations = roles_of[kind](values, problems)
   local pods, gpus, lacks_image = 0, 0, false
-  roles = tables.map(roles, function(role) return role.count > 0 and role or nil end)
+  roles = tables.filter(roles, function(role) return role.count > 0 end)
   for _, role in ipairs(roles) do
-    pods, gpus = pods + role.count, gpus + (role.type == "PS" and 0 or role.count * role.gpus)
+    pods = pods + role.count
+    if role.type ~= "PS" then gpus = gpus + role.count * role.gpus end
     lacks_image = lacks_image or not role.image
   end
-  problems[#problems + 1] = lacks_image and "--image: it is required" or nil
+  if lacks_image then table.insert(problems, "--image: it is required") end
   if problems[1] then
     error(core.error("Usage", "bad flags:\n" .. format.indent(table.concat(problems, "\n"), "  ")))
   end
@@ -122,17 +127,15 @@ return function(kind, args)
     replicas[role.type] =
       { replicas = role.count, restartPolicy = role.restart, template = { metadata = metadata, spec = specs[i] } }
   end
-  spec[framework.field], spec.runPolicy =
-    replicas, {
-      cleanPodPolicy = values.clean_task_policy,
-      backoffLimit = (kind == "PyTorchJob" or values.retry > 0) and values.retry or nil,
-      activeDeadlineSeconds = values.running_timeout ~= 0 and values.running_timeout or nil,
-      ttlSecondsAfterFinished = values.ttl_after_finished,
-    }
+  spec[framework.field] = replicas
+  spec.runPolicy = { cleanPodPolicy = values.clean_task_policy, ttlSecondsAfterFinished = values.ttl_after_finished }
+  if kind == "PyTorchJob" or values.retry > 0 then spec.runPolicy.backoffLimit = values.retry end
+  if values.running_timeout ~= 0 then spec.runPolicy.activeDeadlineSeconds = values.running_timeout end
   local metadata = { name = values.name, labels = labels, annotations = annotations }
   local objects = tables.append(
     { { apiVersion = frameworks.API_VERSION, kind = kind, metadata = metadata, spec = spec } },
     config_maps(values, labels)
   )
-  return core.copy(tables.append(objects, values.tensorboard and tensorboard(values, labels, specs) or nil))
+  if values.tensorboard then tables.append(objects, tensorboard(values, labels, specs)) end
+  return core.copy(objects)
 end

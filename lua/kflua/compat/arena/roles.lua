@@ -34,10 +34,12 @@ local function affinity(values, role)
   if (policy or "none") == "none" or values.ps == 0 then return nil end
   local labels = { [frameworks.JOB_NAME] = values.name, [frameworks.REPLICA_TYPE] = role }
   local term = { topologyKey = "kubernetes.io/hostname", labelSelector = { matchLabels = labels } }
-  local rule = values[role .. "_affinity_constraint"] == "required"
-      and { requiredDuringSchedulingIgnoredDuringExecution = { term } }
-    or { preferredDuringSchedulingIgnoredDuringExecution = { { weight = 100, podAffinityTerm = term } } }
-  return { [policy == "spread" and "podAntiAffinity" or "podAffinity"] = rule }
+  local rule = { preferredDuringSchedulingIgnoredDuringExecution = { { weight = 100, podAffinityTerm = term } } }
+  if values[role .. "_affinity_constraint"] == "required" then
+    rule = { requiredDuringSchedulingIgnoredDuringExecution = { term } }
+  end
+  if policy == "spread" then return { podAntiAffinity = rule } end
+  return { podAffinity = rule }
 end
 
 --- On the node's own network, two jobs cannot both have the default port.
@@ -45,23 +47,30 @@ end
 ---@param role string
 ---@return table[]?
 local function ports(values, role)
-  local port = values[role .. "_port"] ~= 0 and values[role .. "_port"]
-    or values.hostNetwork and 20000 + tonumber(core.sha256(values.name .. "/" .. role):sub(1, 8), 16) % 10000
-  return port and { { name = "tfjob-port", containerPort = port } } or nil
+  local port = values[role .. "_port"] or 0
+  if port == 0 and values.hostNetwork then
+    port = 20000 + tonumber(core.sha256(values.name .. "/" .. role):sub(1, 8), 16) % 10000
+  end
+  if port == 0 then return nil end
+  return { { name = "tfjob-port", containerPort = port } }
 end
 
 function roles.TFJob(values, problems)
-  local is_alone = values.workers == 1 and values.ps == 0
-  local has_chief = values.chief or is_alone
+  local is_standalone = values.workers == 1 and values.ps == 0
+  local has_chief = values.chief or is_standalone
   if values.workers == 0 and not has_chief then problems[#problems + 1] = "--workers: 0 needs --chief" end
   local function role(type, count)
-    local name = type:lower()
+    local name, restart, image, gpus = type:lower(), "Never", values.worker_image, values.gpus
+    if values.retry > 0 or type == "Worker" and has_chief then restart = "OnFailure" end
+    if type == "PS" then
+      image, gpus = values.ps_image, values.ps_gpus
+    end
     return {
       type = type,
       count = count,
-      restart = (values.retry > 0 or type == "Worker" and has_chief) and "OnFailure" or "Never",
-      image = values[name == "ps" and "ps_image" or "worker_image"] or values.image,
-      gpus = name == "ps" and values.ps_gpus or values.gpus,
+      restart = restart,
+      image = image or values.image,
+      gpus = gpus,
       requests = { cpu = values[name .. "_cpu"], memory = values[name .. "_memory"] },
       limits = { cpu = values[name .. "_cpu_limit"], memory = values[name .. "_memory_limit"] },
       selector = values[name .. "_selector"],
@@ -69,23 +78,20 @@ function roles.TFJob(values, problems)
       affinity = affinity(values, name),
     }
   end
-  local chief = role("Chief", has_chief and 1 or 0)
-  if is_alone then -- the one worker has become the chief
-    local worker = role("Worker", 1)
+  local chief, worker, evaluator = role("Chief", 0), role("Worker", values.workers), role("Evaluator", 0)
+  local spec, annotations = {}, { ["job-role-sequence"] = values.role_sequence }
+  if has_chief then chief.count = 1 end
+  if values.evaluator then evaluator.count = 1 end
+  if is_standalone then -- the one worker becomes the chief
     chief.requests, chief.limits =
       tables.merge(worker.requests, chief.requests), tables.merge(worker.limits, chief.limits)
     chief.selector = tables.unless_empty(chief.selector) or worker.selector
+    worker.count = 0
+    annotations["arena.kubeflow.org/disable-tf-config"] = "true"
   end
-  return {
-    chief,
-    role("Worker", is_alone and 0 or values.workers),
-    role("PS", values.ps),
-    role("Evaluator", values.evaluator and 1 or 0),
-  }, { successPolicy = values.success_policy == "AllWorkers" and "AllWorkers" or nil }, {
-    ["arena.kubeflow.org/disable-tf-config"] = is_alone and "true" or nil,
-    ["job-role-sequence"] = values.role_sequence,
-    [KEYS.start_timeout] = (values.starting_timeout or 0) > 0 and tostring(values.starting_timeout) or nil,
-  }
+  if values.success_policy == "AllWorkers" then spec.successPolicy = "AllWorkers" end
+  if (values.starting_timeout or 0) > 0 then annotations[KEYS.start_timeout] = tostring(values.starting_timeout) end
+  return { chief, worker, role("PS", values.ps), evaluator }, spec, annotations
 end
 
 return roles

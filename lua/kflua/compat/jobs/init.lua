@@ -1,5 +1,4 @@
 --- kf.jobs: jobs that are submitted on their own, and need no run or driver.
-local wait_for_job = require "kflua.resource.wait_for_job"
 local KEYS = require "kflua.base.labels"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
@@ -11,6 +10,7 @@ local submitted = require "kflua.engine.step.submitted"
 local summarize = require "kflua.compat.jobs.summary"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
+local wait_for_job = require "kflua.resource.wait_for_job"
 
 ---@class kflua.jobs
 local jobs = {}
@@ -33,11 +33,13 @@ local function served_kinds(type)
     served[resources.api_version(resource) .. resource.kind] = true
   end
   type = type and (ALIASES[type:lower()] or type:lower())
-  local kinds = tables.map(session.scripts:values("kinds"), function(kind)
+  local kinds = {}
+  for _, kind in ipairs(session.scripts:values("kinds")) do
     local name = kind.kind:lower()
     known[name] = true
-    return (not type or name == type or name == type .. "job") and served[kind.api_version .. kind.kind] and kind or nil
-  end)
+    local is_wanted = not type or name == type or name == type .. "job"
+    if is_wanted and served[kind.api_version .. kind.kind] then table.insert(kinds, kind) end
+  end
   if type and not (known[type] or known[type .. "job"]) then
     error(core.error("Usage", ("no kind script is for '%s'%s"):format(type, check.suggest(type, known))))
   end
@@ -48,28 +50,33 @@ end
 ---@param kind kflua.KindScript
 ---@return kflua.FoundJob
 local function found_job(job, kind)
-  local labels = kind.pod_selector(job)
-  local pods = {
-    namespace = job.metadata.namespace,
-    selector = labels,
-    field_selector = not labels and "metadata.name=" .. job.metadata.name or nil,
-  }
+  local pods = { namespace = job.metadata.namespace, selector = kind.pod_selector(job) }
+  if not pods.selector then pods.field_selector = "metadata.name=" .. job.metadata.name end
   return { job = job, kind = kind, pods = pods }
 end
 
---- A namespace is full of other people's Pods and Jobs, so of those only the submitted ones count.
+--- Of the built-in kinds, such as Pod and Job, only the objects that kflua submitted are found.
 ---@param options { type?: string, all_namespaces?: boolean, name?: string }
 ---@return kflua.FoundJob[]
 local function search(options)
   local client, list = Session.current():client(), {}
   for _, kind in ipairs(served_kinds(options.type)) do
+    local labels
+    if not kind.api_version:find("%.") then
+      labels = KEYS.submitted
+    elseif not options.name then
+      labels = "!" .. KEYS.run
+    end
     local ok, objects = tasks.try(client.list, client, { apiVersion = kind.api_version, kind = kind.kind }, {
       all_namespaces = options.all_namespaces,
-      selector = not kind.api_version:find("%.") and KEYS.submitted or not options.name and "!" .. KEYS.run or nil,
+      selector = labels,
       field_selector = options.name and "metadata.name=" .. options.name,
     })
-    if not ok and (options.type or not core.is_error(objects, "Forbidden")) then error(objects, 0) end
-    tables.append(list, tables.map(ok and objects or nil, function(job) return found_job(job, kind) end))
+    if ok then
+      tables.append(list, tables.map(objects, function(job) return found_job(job, kind) end))
+    elseif options.type or not core.is_error(objects, "Forbidden") then
+      error(objects, 0)
+    end
   end
   return list
 end
@@ -80,7 +87,8 @@ end
 ---@return kflua.FoundJob
 local function find(call, name, options)
   local is_name = not require("kflua.kube.names").problem(check.argument(call, name, check.text))
-  local list, backend = is_name and search { type = options.type, name = name } or {}, Session.current():backend()
+  local list, backend = {}, Session.current():backend()
+  if is_name then list = search { type = options.type, name = name } end
   if #list > 1 then
     error(
       core.error(
@@ -89,8 +97,9 @@ local function find(call, name, options)
       )
     )
   end
+  if list[1] then return list[1] end
   local message = ("there is no run or job %s in the namespace %s of %s"):format(name, backend.namespace, backend.title)
-  return list[1] or error(core.error("NotFound", message))
+  error(core.error("NotFound", message))
 end
 
 --- Creates a job, and then the objects that go with it, which it owns. If any is refused, nothing is left.
@@ -99,7 +108,9 @@ end
 function jobs.submit(manifests)
   local session = Session.current()
   local job, companions = submitted.sort(session, check.argument("kf.jobs.submit", manifests, check.list(check.table)))
-  submitted.need_served(session, job, (job.kind == "PyTorchJob" or job.kind == "TFJob") and "--via jobs" or nil)
+  local hint
+  if job.kind == "PyTorchJob" or job.kind == "TFJob" then hint = "--via jobs" end
+  submitted.need_served(session, job, hint)
   job.metadata.labels = tables.merge(job.metadata.labels, { [KEYS.submitted] = "true" })
   local all = require("kflua.session.policy").admit(session:policies(), tables.append({ job }, companions))
   if session.dry_run then
@@ -147,10 +158,9 @@ function jobs.list(options)
   local found, pods = search(options), {}
   if options.mine then
     local me = origin.person(Session.current())
-    found = tables.map(found, function(each)
-      if origin.is_same_person(origin.of(each.job), me) then return each end
-    end)
+    found = tables.filter(found, function(each) return origin.is_same_person(origin.of(each.job), me) end)
   end
+  if #found == 0 then return core.list() end
   for _, each in ipairs(found) do
     each.matches = selector.matcher {
       labelSelector = selector.text(each.pods.selector or ""),
@@ -158,9 +168,7 @@ function jobs.list(options)
     }
     pods[each] = {}
   end
-  for pod in
-    found[1] and Session.current():client():each("pods", { all_namespaces = options.all_namespaces }) or function() end
-  do
+  for pod in Session.current():client():each("pods", { all_namespaces = options.all_namespaces }) do
     for _, each in ipairs(found) do
       if pod.metadata.namespace == each.pods.namespace and each.matches(pod) then table.insert(pods[each], pod) end
     end
@@ -175,6 +183,23 @@ function jobs.list(options)
   return list
 end
 
+---@param client kflua.Client
+---@param objects table[]
+---@return table[]
+local function events_of(client, objects)
+  local list = core.list()
+  for _, object in ipairs(objects) do
+    local source = object.kind:lower() .. "/" .. object.metadata.name
+    for _, event in ipairs(client:list("events", { field_selector = "involvedObject.uid=" .. object.metadata.uid })) do
+      table.insert(
+        list,
+        { source = source, type = event.type, time = event.metadata.creationTimestamp, message = event.message }
+      )
+    end
+  end
+  return list
+end
+
 ---@param name string
 ---@param options? { type?: string, events?: boolean }
 ---@return table
@@ -186,24 +211,8 @@ function jobs.get(name, options)
   local has_board, board = tasks.try(client.get, client, "services", name .. "-tensorboard")
   if not (has_board or core.is_error(board, "NotFound") or core.is_error(board, "Forbidden")) then error(board, 0) end
   local host = tables.dig(pods, 1, "status", "hostIP") or "NODE"
-  summary.tensorboard = has_board and ("http://%s:%s"):format(host, board.spec.ports[1].nodePort) or nil
-  for _, object in ipairs(options.events and tables.append({ found.job }, pods) or {}) do
-    local events = client:list("events", { field_selector = "involvedObject.uid=" .. object.metadata.uid })
-    summary.events = tables.append(
-      summary.events or core.list(),
-      tables.map(
-        events,
-        function(event)
-          return {
-            source = object.kind:lower() .. "/" .. object.metadata.name,
-            type = event.type,
-            time = event.metadata.creationTimestamp,
-            message = event.message,
-          }
-        end
-      )
-    )
-  end
+  if has_board then summary.tensorboard = ("http://%s:%s"):format(host, board.spec.ports[1].nodePort) end
+  if options.events then summary.events = events_of(client, tables.append({ found.job }, pods)) end
   return summary
 end
 
@@ -224,8 +233,12 @@ function jobs.logs(job, options, fn)
   local session, checked = Session.current(), check.options("kf.jobs.logs", options, LOG_OPTIONS)
   check.argument("kf.jobs.logs: the function", fn, check.callable)
   if checked.type and type(job) == "table" then core.misuse("kf.jobs.logs: type is for a job's name") end
-  local found = type(job) == "table" and found_job(job, session.scripts:kind_of(job) --[[@as kflua.KindScript]])
-    or find("kf.jobs.logs", job, checked)
+  local found
+  if type(job) == "table" then
+    found = found_job(job, session.scripts:kind_of(job) --[[@as kflua.KindScript]])
+  else
+    found = find("kf.jobs.logs", job, checked)
+  end
   require("kflua.compat.jobs.logs")(session, found, checked, fn)
 end
 

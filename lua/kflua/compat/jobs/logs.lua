@@ -6,7 +6,7 @@ local pod_status = require "kflua.kube.pod_status"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
-local LOOK_SECONDS = 2
+local POLL_SECONDS = 2
 
 ---@param found kflua.FoundJob
 ---@param pod table
@@ -17,7 +17,7 @@ local function is_wanted(found, pod, instance)
   return not found.kind.is_lead or found.kind.is_lead(pod)
 end
 
---- The one that was named, else the newest that leads, else the only one.
+--- The pod that was named; or else the newest lead pod; or else the only pod.
 ---@param found kflua.FoundJob
 ---@param pods table[]
 ---@param instance? string
@@ -36,7 +36,7 @@ local function choose(found, pods, instance)
   return chosen
 end
 
---- The container whose log tells most: the main one, or the init container that holds it up.
+--- The main container, or the init container that it is waiting for.
 ---@param pod table
 ---@return string?
 local function container_of(pod)
@@ -67,7 +67,7 @@ local function await_pod(client, found, instance)
   end
   local watcher = core.spawn("child", has_started)
   local _ <close> = tables.closer(function() watcher:cancel() end)
-  while not watcher:join(LOOK_SECONDS) do
+  while not watcher:join(POLL_SECONDS) do
     local state = found.kind.state(client:get(found.job, found.job.metadata.name)).state
     if phase.is_terminal(state) then return end
   end

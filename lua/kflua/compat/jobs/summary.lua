@@ -1,6 +1,7 @@
 --- A submitted job and its pods, under the keys that Arena gives them. This is pure.
 local core = require "kflua.core"
 local origin = require "kflua.record.origin"
+local phase = require "kflua.base.phase"
 local pods_of = require("kflua.kube.pods").find
 local tables = require "kflua.base.tables"
 
@@ -19,8 +20,26 @@ local function status_of(pod)
   return dig(pod, "status", "reason")
     or dig(state, "waiting", "reason")
     or dig(state, "terminated", "reason")
-    or dig(pod, "status", "phase")
-    or "Pending"
+    or phase.of(pod)
+end
+
+---@param status kflua.Status
+---@return string
+local function arena_status(status)
+  if STATUSES[status.state] then return STATUSES[status.state] end
+  if status.reason == "Queued" then return "QUEUING" end
+  return "PENDING"
+end
+
+---@param job table
+---@param now number
+---@return number seconds
+local function duration_of(job, now)
+  local started = dig(job, "status", "startTime")
+  local finished = dig(job, "status", "completionTime") or dig(core.condition(job, "Failed"), "lastTransitionTime")
+  if not started then return 0 end
+  if finished then now = core.time.parse(finished) end
+  return math.max(now - core.time.parse(started), 0) // 1
 end
 
 ---@param job table
@@ -30,20 +49,15 @@ end
 ---@return table
 return function(job, kind, pods, now)
   local metadata, status = job.metadata, kind.state(job)
-  local started, finished =
-    dig(job, "status", "startTime"),
-    dig(job, "status", "completionTime") or dig(core.condition(job, "Failed"), "lastTransitionTime")
   local summary = {
     uuid = metadata.uid,
     name = metadata.name,
     namespace = metadata.namespace,
-    status = STATUSES[status.state] or status.reason == "Queued" and "QUEUING" or "PENDING",
+    status = arena_status(status),
     message = status.message,
     user = dig(origin.of(job), "user"),
     trainer = job.kind:lower(),
-    duration = ("%ds"):format(
-      started and math.max((finished and core.time.parse(finished) or now) - core.time.parse(started), 0) // 1 or 0
-    ),
+    duration = ("%ds"):format(duration_of(job, now)),
     creationTimestamp = math.floor(core.time.parse(metadata.creationTimestamp)),
     requestGPUs = 0,
     allocatedGPUs = 0,
@@ -54,10 +68,8 @@ return function(job, kind, pods, now)
   end
   summary.instances = tables.map(pods, function(pod)
     local created, is_chief = core.time.parse(pod.metadata.creationTimestamp), not kind.is_lead or kind.is_lead(pod)
-    if dig(pod, "status", "phase") == "Running" then
-      summary.allocatedGPUs = summary.allocatedGPUs + gpus_of(pod.spec)
-    end
-    summary.chiefName = is_chief and pod.metadata.name or summary.chiefName
+    if phase.of(pod) == "Running" then summary.allocatedGPUs = summary.allocatedGPUs + gpus_of(pod.spec) end
+    if is_chief then summary.chiefName = pod.metadata.name end
     return {
       name = pod.metadata.name,
       ip = dig(pod, "status", "podIP"),

@@ -12,14 +12,17 @@ local training = {}
 function training.state(job)
   local failed = core.condition(job, "Failed")
   if failed then
-    local is_late = (failed.message or ""):find("deadline")
-    return { state = "Failed", reason = is_late and "Timeout" or "Error", message = failed.message }
+    local status = { state = "Failed", reason = "Error", message = failed.message }
+    -- The operator gives every failure the same reason.
+    if (failed.message or ""):find("deadline") then status.reason = "Timeout" end
+    return status
   end
   if core.condition(job, "Succeeded") then return { state = "Succeeded" } end
   if core.condition(job, "Suspended") or core.condition(job, "Queuing") then
     return { state = "Waiting", reason = "Queued", message = "it is suspended" }
   end
-  return { state = core.condition(job, "Running") and "Running" or "Waiting" }
+  if core.condition(job, "Running") then return { state = "Running" } end
+  return { state = "Waiting" }
 end
 
 ---@param job table

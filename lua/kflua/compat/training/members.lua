@@ -42,11 +42,13 @@ end
 function members.pod(member, is_lead)
   local template, restart = core.copy(member.own.template), member.own.restart
   local given = template.metadata or {}
-  local labels = tables.merge(given.labels, labels_of(member), { [frameworks.JOB_ROLE] = is_lead and "master" or nil })
+  local labels = tables.merge(given.labels, labels_of(member))
+  if is_lead then labels[frameworks.JOB_ROLE] = "master" end
   local metadata =
     { name = members.name(member), labels = labels, annotations = given.annotations, finalizers = given.finalizers }
   local main = tables.named(template.spec.containers, frameworks.of[member.job.kind].name) --[[@as table]]
-  main.ports, template.spec.restartPolicy = ports_of(member), restart == "ExitCode" and "Never" or restart
+  if restart == "ExitCode" then restart = "Never" end -- the controller replaces the pod itself
+  main.ports, template.spec.restartPolicy = ports_of(member), restart
   return { apiVersion = "v1", kind = "Pod", metadata = metadata, spec = template.spec }, main
 end
 

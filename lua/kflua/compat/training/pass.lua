@@ -1,7 +1,8 @@
---- One look at a training job: the status that it is writing, and the plan that it is making.
+--- One pass of the reconciler over a training job: the new status, and the plan so far.
 local conditions = require "kflua.controller.conditions"
 local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
+local phase = require "kflua.base.phase"
 local tables = require "kflua.base.tables"
 
 local COUNTERS = { Created = "created", Succeeded = "successful", Failed = "failed" }
@@ -66,6 +67,9 @@ function Pass:wake_after(seconds) self.plan.after = math.min(self.plan.after or 
 ---@return boolean
 function Pass:is(type) return core.condition({ status = self.status }, type) ~= nil end
 
+---@return boolean
+function Pass:has_ended() return conditions.has_ended(self.status) end
+
 ---@param type string
 ---@param what string What has happened to the job, such as "is running".
 ---@param changes? { status?: string, reason?: string }
@@ -73,10 +77,11 @@ function Pass:set(type, what, changes)
   local message = ("%s %s %s."):format(self.job.kind, self.job.metadata.name, what)
   local condition = tables.merge({ type = type, reason = self.job.kind .. type, message = message }, changes)
   if not conditions.set(self.status, condition, self.now) then return end
-  if type == "Running" or type == "Restarting" then
-    conditions.remove(self.status, type == "Running" and "Restarting" or "Running")
-  end
-  if type == "Succeeded" or type == "Failed" then
+  if type == "Running" then
+    conditions.remove(self.status, "Restarting")
+  elseif type == "Restarting" then
+    conditions.remove(self.status, "Running")
+  elseif phase.is_terminal(type) then
     conditions.turn_off(self.status, "Running")
     conditions.remove(self.status, "Restarting")
     self.status.completionTime = self.status.completionTime or core.time.format(self.now)

@@ -19,10 +19,10 @@ local validate = require "kflua.compat.training.validate"
 ---@field is_expendable? fun(job: table, replicas: kflua.Replicas): boolean Such a pod's failure is not the job's.
 
 local OPERATOR = "kubeflow.org/training-operator"
-local TALLIES = { Running = "active", Succeeded = "succeeded", Failed = "failed" }
+local COUNTERS = { Running = "active", Succeeded = "succeeded", Failed = "failed" }
 
 ---@param pass kflua.Pass
-local function wind_up(pass)
+local function clean_up(pass)
   local policy, ttl = pass.policy.cleanPodPolicy, pass.policy.ttlSecondsAfterFinished
   for name, object in pairs(tables.merge(pass.services, pass.pods)) do
     local pod = pass.pods[name]
@@ -59,17 +59,14 @@ end
 
 --- Fails a job that has taken too long, and otherwise asks to be woken when it will have.
 ---@param pass kflua.Pass
-local function watch_the_clock(pass)
-  local has_run = pass:is("Running") or pass:is("Restarting")
+local function enforce_deadlines(pass)
   local elapsed = pass.now - core.time.parse(pass.status.startTime)
-  for what, limit in
-    tables.sorted {
-      ["active for longer than its deadline"] = pass.policy.activeDeadlineSeconds,
-      ["not running by its starting deadline"] = not has_run and tonumber(
-        tables.dig(pass.job.metadata, "annotations", KEYS.start_timeout)
-      ) or nil,
-    }
-  do
+  local limits = { ["active for longer than its deadline"] = pass.policy.activeDeadlineSeconds }
+  if not (pass:is("Running") or pass:is("Restarting")) then
+    limits["not running by its starting deadline"] =
+      tonumber(tables.dig(pass.job.metadata, "annotations", KEYS.start_timeout))
+  end
+  for what, limit in tables.sorted(limits) do
     if elapsed >= limit then return pass:set("Failed", ("has failed because it was %s of %ss"):format(what, limit)) end
     pass:wake_after(limit - elapsed)
   end
@@ -94,7 +91,7 @@ end
 ---@param pass kflua.Pass
 ---@param rules kflua.TrainingRules
 ---@param settings table
-local function drive(pass, rules, settings)
+local function reconcile_replicas(pass, rules, settings)
   local job, wanted, live, succeeded = pass.job, {}, {}, {}
   local replicas, total = frameworks.replicas(job)
   local lead = rules.lead(replicas)
@@ -102,16 +99,16 @@ local function drive(pass, rules, settings)
   for _, own in ipairs(replicas) do
     local selector =
       tables.merge(require("kflua.compat.training").pod_selector(job), { [frameworks.REPLICA_TYPE] = own.role })
-    local counts =
-      core.object { selector = job.kind == "PyTorchJob" and require("kflua.kube.selector").text(selector) or nil }
+    local counts = core.object()
+    if job.kind == "PyTorchJob" then counts.selector = require("kflua.kube.selector").text(selector) end
     pass.status.replicaStatuses[own.type] = counts
     for index = 0, own.count - 1 do
       local member = { job = job, replicas = replicas, total = total, own = own, index = index, settings = settings }
       local pod = pass.pods[members.name(member)]
       wanted[members.name(member)] = member
-      local tally = pod and not pod.metadata.deletionTimestamp and TALLIES[phase.of(pod)]
-      if tally then counts[tally] = (counts[tally] or 0) + 1 end
-      if tally == "succeeded" and own == lead then succeeded[index] = true end
+      local counter = pod and not pod.metadata.deletionTimestamp and COUNTERS[phase.of(pod)]
+      if counter then counts[counter] = (counts[counter] or 0) + 1 end
+      if counter == "succeeded" and own == lead then succeeded[index] = true end
       if pod and not pod.metadata.deletionTimestamp then
         live[#live + 1] =
           { pod = pod, replicas = own, is_expendable = rules.is_expendable and rules.is_expendable(job, own) }
@@ -125,7 +122,7 @@ local function drive(pass, rules, settings)
   local failure = restarts.apply(pass, live)
   if failure then return pass:set("Failed", failure) end
   if leading.active and #pass.plan.delete == 0 then pass:set("Running", "is running") end
-  watch_the_clock(pass)
+  enforce_deadlines(pass)
   if pass:is("Failed") then return end
   for _, member in tables.sorted(wanted) do
     create_missing(pass, rules, member, lead)
@@ -156,29 +153,31 @@ local function advance(pass, rules, settings)
     pass.status.startTime = nil
   end
   pass.status.startTime = pass.status.startTime or core.time.format(pass.now)
-  drive(pass, rules, settings)
+  reconcile_replicas(pass, rules, settings)
 end
 
---- A controller may hold tens of thousands of pods and services. It keeps what the passes read.
+--- Drops the fields that no pass reads, as a controller may hold tens of thousands of pods and services.
 ---@param object table
 local function trim(object)
   local metadata, status = object.metadata, object.status or {}
   object.spec, metadata.labels, metadata.annotations = nil, nil, nil
+  if object.kind == "Service" then
+    object.status = nil
+    return
+  end
   for _, container in ipairs(tables.append(tables.append({}, status.containerStatuses), status.initContainerStatuses)) do
     for field in pairs(container) do
       if field ~= "name" and field ~= "state" and field ~= "restartCount" then container[field] = nil end
     end
   end
-  local telling = { core.condition(object, "PodScheduled", "False") or core.condition(object, "DisruptionTarget") }
-  object.status = object.kind ~= "Service"
-      and {
-        phase = status.phase,
-        reason = status.reason,
-        conditions = tables.unless_empty(telling),
-        containerStatuses = status.containerStatuses,
-        initContainerStatuses = status.initContainerStatuses,
-      }
-    or nil
+  local condition = core.condition(object, "PodScheduled", "False") or core.condition(object, "DisruptionTarget")
+  object.status = {
+    phase = status.phase,
+    reason = status.reason,
+    conditions = condition and { condition },
+    containerStatuses = status.containerStatuses,
+    initContainerStatuses = status.initContainerStatuses,
+  }
 end
 
 ---@param rules kflua.TrainingRules
@@ -196,10 +195,10 @@ return function(rules)
     reconcile = function(job, owned, now, settings)
       local pass = Pass.new(job, owned, now)
       if (pass.policy.managedBy or OPERATOR) ~= OPERATOR then return nil end
-      if not (pass:is("Succeeded") or pass:is("Failed")) then advance(pass, rules, settings or {}) end
-      if pass:is("Succeeded") or pass:is("Failed") then
+      if not pass:has_ended() then advance(pass, rules, settings or {}) end
+      if pass:has_ended() then
         pass.plan.after, pass.plan.delete = nil, {}
-        wind_up(pass)
+        clean_up(pass)
       end
       return pass.plan
     end,

@@ -3,11 +3,12 @@ local KEYS = require "kflua.base.labels"
 local Pass = require "kflua.compat.training.pass"
 local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
+local phase = require "kflua.base.phase"
 local tables = require "kflua.base.tables"
 
 local restarts = {}
 
--- The CRDs leave no room for these in the status, and a pod takes its own count with it.
+-- These are annotations of the job: its CRD has no such field in the status, and a deleted pod's count is lost.
 local COUNT, COUNTED = KEYS.restarts, KEYS.restarted_pods
 local FIRST_RETRYABLE_CODE = 128
 
@@ -30,7 +31,7 @@ local function restarts_of(pod)
   return count
 end
 
---- Repeats on the job what ails a pod.
+--- Gives the job an event for each trouble of a pod.
 ---@param pass kflua.Pass
 ---@param pod table
 function restarts.report(pass, pod)
@@ -52,13 +53,14 @@ end
 ---@param pass kflua.Pass
 ---@param pod table
 ---@param replicas kflua.Replicas
----@return string? why It cannot be restarted.
-local function refusal(pass, pod, replicas)
+---@return string? why Nil if it may be restarted.
+local function why_not_restarted(pass, pod, replicas)
   local main = tables.named(pod.status.containerStatuses, frameworks.of[pass.job.kind].name)
   local code = tables.dig(main, "state", "terminated", "exitCode")
   local is_own_fault = code and code < FIRST_RETRYABLE_CODE and not core.condition(pod, "DisruptionTarget")
   if replicas.restart == "Never" or replicas.restart == "ExitCode" and is_own_fault then
-    local cause = code and "exit code " .. code or pod.status.reason or "no exit code"
+    local cause = pod.status.reason or "no exit code"
+    if code then cause = "exit code " .. code end
     return ("has failed because the %s pod %s has (%s)"):format(replicas.type, pod.metadata.name, cause)
   end
 end
@@ -69,33 +71,33 @@ end
 ---@return string? failure Why the job has failed instead.
 function restarts.apply(pass, live)
   local annotations = pass.job.metadata.annotations or {}
-  local spent, counted = math.tointeger(tonumber(annotations[COUNT])) or 0, tables.set(annotations[COUNTED] or "")
-  local in_place, failed, fresh = 0, {}, 0
+  local restarted, counted = math.tointeger(tonumber(annotations[COUNT])) or 0, tables.set(annotations[COUNTED] or "")
+  local in_place, failed, newly_failed = 0, {}, 0
   for _, each in ipairs(live) do
     local pod = each.pod
-    if tables.dig(pod, "status", "phase") ~= "Failed" then
+    if phase.of(pod) ~= "Failed" then
       in_place = in_place + restarts_of(pod)
-    elseif not refusal(pass, pod, each.replicas) then
+    elseif not why_not_restarted(pass, pod, each.replicas) then
       failed[#failed + 1] = pod
       if not counted[pod.metadata.uid] then
-        spent, fresh = spent + 1 + restarts_of(pod), fresh + 1
+        restarted, newly_failed = restarted + 1 + restarts_of(pod), newly_failed + 1
       end
     elseif not each.is_expendable then
-      return refusal(pass, pod, each.replicas)
+      return why_not_restarted(pass, pod, each.replicas)
     end
   end
   local limit = pass.policy.backoffLimit or math.huge
-  if spent > limit or in_place > 0 and spent + in_place >= limit then
+  if restarted > limit or in_place > 0 and restarted + in_place >= limit then
     return ("has failed because it has reached its backoff limit of %d"):format(limit)
   end
   for _, pod in ipairs(failed) do
     pass:delete(pod)
     pass:set("Restarting", ("is restarting because the pod %s has failed"):format(pod.metadata.name))
   end
-  if fresh == 0 then return nil end
+  if newly_failed == 0 then return nil end
   local uids = tables.map(failed, function(pod) return pod.metadata.uid end)
-  pass.plan.annotations = { [COUNT] = tostring(spent), [COUNTED] = table.concat(uids, " ") }
-  table.insert(pass.plan.counts, tables.merge(Pass.counter(pass.job, "restarted"), { value = fresh }))
+  pass.plan.annotations = { [COUNT] = tostring(restarted), [COUNTED] = table.concat(uids, " ") }
+  table.insert(pass.plan.counts, tables.merge(Pass.counter(pass.job, "restarted"), { value = newly_failed }))
 end
 
 return restarts

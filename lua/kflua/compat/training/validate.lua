@@ -38,7 +38,9 @@ end
 local function check_replicas(complain, job, type, spec)
   local framework = frameworks.of[job.kind]
   local field, count = ("spec.%s.%s"):format(framework.field, type), dig(spec, "replicas")
-  need_count(complain, field .. ".replicas", count, job.kind == "PyTorchJob" and 1 or 0)
+  local least = 0
+  if job.kind == "PyTorchJob" then least = 1 end
+  need_count(complain, field .. ".replicas", count, least)
   need_one_of(complain, field .. ".restartPolicy", dig(spec, "restartPolicy"), "Always OnFailure Never ExitCode")
   local is_single = type == NEEDS_ONE[job.kind] or type == "Master" and job.kind == "PyTorchJob"
   if is_single and (count or 1) ~= 1 then complain("%s.replicas: it must be 1", field) end
@@ -52,7 +54,8 @@ local function check_replicas(complain, job, type, spec)
   if not tables.named(containers, framework.name) then
     complain("%s: no container is named %s", field, framework.name)
   end
-  local last = math.max((math.type(count) == "integer" and count or 1) - 1, 0)
+  local last = 0
+  if math.type(count) == "integer" then last = math.max(count - 1, 0) end
   local longest = ("%s-%s-%d"):format(job.metadata.name or "", type:lower(), last)
   if #longest > 63 then complain("metadata.name: the service %s would be longer than 63 characters", longest) end
 end
@@ -63,15 +66,19 @@ end
 local function check_types(complain, job)
   local framework, found, known = frameworks.of[job.kind], {}, {}
   local specs = dig(job, "spec", framework.field)
+  local function spelling(type)
+    if job.kind == "TFJob" then return type:lower() end -- its operator ignores the case
+    return type
+  end
   for _, type in ipairs(framework.types) do
-    known[job.kind == "TFJob" and type:lower() or type] = type
+    known[spelling(type)] = type
   end
   if core.shape(specs) ~= "object" or next(specs) == nil then
     complain("spec.%s: it is required", framework.field)
     return found
   end
   for key, spec in tables.sorted(specs) do
-    local type = known[job.kind == "TFJob" and key:lower() or key]
+    local type = known[spelling(key)]
     if type then
       found[type] = true
       check_replicas(complain, job, type, spec)
@@ -125,9 +132,9 @@ return function(job)
     dig(policy, "managedBy"),
     "kubeflow.org/training-operator kueue.x-k8s.io/multikueue"
   )
-  for i, field in ipairs(MOVED) do
-    if i > 1 then need_count(complain, "spec.runPolicy." .. field, dig(policy, field), 0) end
-    if dig(spec, field) ~= nil and not (i == 1 and job.kind == "MPIJob") then
+  for _, field in ipairs(MOVED) do
+    if field ~= "cleanPodPolicy" then need_count(complain, "spec.runPolicy." .. field, dig(policy, field), 0) end
+    if dig(spec, field) ~= nil and not (field == "cleanPodPolicy" and job.kind == "MPIJob") then
       warnings[#warnings + 1] = ("spec.%s has no effect there: it belongs in spec.runPolicy"):format(field)
     end
   end
