@@ -66,10 +66,7 @@ return {
     local manifests = manifests_of(args)
     for _, manifest in ipairs(manifests) do
       if manifest.kind == "Experiment" then
-        return kf.katib.submit(
-          manifests,
-          { wait = args.wait or args.follow, alone = args.via and args.via == "jobs", file = args.filename }
-        )
+        return kf.katib.submit(manifests, { wait = args.wait or args.follow, via = args.via, file = args.filename })
       end
     end
     if args.via ~= "jobs" then return submit(manifests, args) end

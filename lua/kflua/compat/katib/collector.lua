@@ -37,8 +37,9 @@ exit "$status"
 ---@param text any
 ---@return number?
 local function number_of(text)
-  if type(text) ~= "string" then return type(text) == "number" and text or nil end
-  return tables.dig(not text:find("=") and core.find_metrics("m=" .. text), 2)
+  if type(text) == "number" then return text end
+  if type(text) ~= "string" or text:find("=") then return nil end
+  return tables.dig(core.find_metrics("m=" .. text), 2)
 end
 
 ---@param patterns string[]
@@ -48,9 +49,9 @@ local function by_filters(patterns)
   return function(line)
     local found = {}
     for _, filter in ipairs(filters) do
-      -- One line on which a filter runs into its limit does not cost the trial its other metrics.
       local ok, matches = pcall(filter.find_all, filter, line)
-      for _, groups in ipairs(ok and matches or {}) do
+      if not ok then matches = {} end -- the filter ran into its limit on this line; other lines still count
+      for _, groups in ipairs(matches) do
         local value = number_of(groups[2])
         if value then tables.append(found, { groups[1]:match("^%s*(.*%S)") or "", value }) end
       end
@@ -66,7 +67,8 @@ local function by_json()
   return function(line)
     local ok, object = pcall(decoder.decode, line)
     local found = {}
-    for name, value in pairs(ok and type(object) == "table" and object or {}) do
+    if not ok or type(object) ~= "table" then return found end
+    for name, value in pairs(object) do
       value = number_of(value)
       if value then tables.append(found, { name, math.tointeger(value) or value }) end
     end
@@ -76,7 +78,10 @@ end
 
 ---@param spec table A metricsCollectorSpec, with its defaults.
 ---@return { path: string, format: string }?
-function collector.file(spec) return spec.collector.kind == "File" and spec.source.fileSystemPath or nil end
+function collector.file(spec)
+  if spec.collector.kind ~= "File" then return nil end
+  return spec.source.fileSystemPath
+end
 
 ---@param spec table
 ---@return string[]?
@@ -88,7 +93,12 @@ local function filters_of(spec) return tables.unless_empty(tables.dig(spec, "sou
 ---@return kflua.MetricFinder
 function collector.finder(spec, objective)
   local file, filters = collector.file(spec), filters_of(spec)
-  local find = filters and by_filters(filters) or file and file.format == "JSON" and by_json() or Scanner.find
+  local find = Scanner.find
+  if filters then
+    find = by_filters(filters)
+  elseif file and file.format == "JSON" then
+    find = by_json()
+  end
   local wanted = { [objective.objectiveMetricName] = true }
   for _, name in ipairs(objective.additionalMetricNames or {}) do
     wanted[name] = true
@@ -119,9 +129,14 @@ end
 ---@return string
 function collector.expectation(spec, name)
   local file, filters = collector.file(spec), filters_of(spec)
-  local line = filters and "a line that matches " .. table.concat(filters, " or ")
-    or (file and file.format == "JSON" and 'a line such as {"%s": 0.5}' or "a line such as %s=0.5"):format(name)
-  return file and ("%s in %s"):format(line, file.path) or line
+  local line = ("a line such as %s=0.5"):format(name)
+  if filters then
+    line = "a line that matches " .. table.concat(filters, " or ")
+  elseif file and file.format == "JSON" then
+    line = ('a line such as {"%s": 0.5}'):format(name)
+  end
+  if not file then return line end
+  return ("%s in %s"):format(line, file.path)
 end
 
 --- Makes a container relay the file. Its command and arguments stay words of their own.
@@ -145,26 +160,28 @@ function collector.mount(spec, container, path)
   pod_spec.mount(spec, container, { volume = { name = "metrics-volume", emptyDir = core.object() }, path = folder })
 end
 
---- For a process that has no file system of its own: puts another folder wherever it is told the file's path or folder.
+--- Replaces the file's path, and its folder, in a container's command, arguments and variables. This is for a process
+--- that has no file system of its own.
 ---@param container table It is changed.
 ---@param path string
 ---@param folder string
----@return string? moved Nil if it is told neither.
+---@return string? moved The new path, or nil if the container names neither.
 function collector.move(container, path, folder)
-  local moved, old_folder, is_told = folder .. path:match("/[^/]*$"), files.folder_of(path), false
+  local moved, old_folder, is_named = folder .. path:match("/[^/]*$"), files.folder_of(path), false
   local places = { [path] = moved, [old_folder] = folder, [old_folder .. "/"] = folder .. "/" }
-  local function rewrite(text)
-    for whole in text:gmatch("[%w_./+-]+") do
-      is_told = is_told or places[whole] ~= nil and whole ~= "/"
-    end
-    return (text:gsub("[%w_./+-]+", function(whole) return whole ~= "/" and places[whole] or nil end))
+  local function replace(word)
+    if word == "/" or not places[word] then return nil end
+    is_named = true
+    return places[word]
   end
+  local function rewrite(text) return (text:gsub("[%w_./+-]+", replace)) end
   container.command = tables.map(container.command, rewrite)
   container.args = container.args and tables.map(container.args, rewrite)
   for _, variable in ipairs(container.env or {}) do
     variable.value = variable.value and rewrite(variable.value)
   end
-  return is_told and moved or nil
+  if not is_named then return nil end
+  return moved
 end
 
 return collector

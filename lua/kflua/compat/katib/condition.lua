@@ -6,10 +6,12 @@ local condition = {}
 
 ---@alias kflua.katib.Stage fun(value: any): any
 
+local WILDCARDS = { ["*"] = ".*", ["?"] = "." }
+
 ---@param pattern string With * and ?.
 ---@return string
 local function from_wildcards(pattern)
-  return "^" .. pattern:gsub("%p", function(c) return c == "*" and ".*" or c == "?" and "." or "%" .. c end) .. "$"
+  return "^" .. pattern:gsub("%p", function(c) return WILDCARDS[c] or "%" .. c end) .. "$"
 end
 
 ---@type table<string, fun(a: any, b: any): boolean>
@@ -39,15 +41,18 @@ local function split(path)
       at = at + 1
     elseif c == '"' then
       is_quoted = not is_quoted
-    elseif not is_quoted and c:find("[()[%]]") then
-      depth = depth + (c:find("[([]") and 1 or -1)
+    elseif not is_quoted and (c == "(" or c == "[") then
+      depth = depth + 1
+    elseif not is_quoted and (c == ")" or c == "]") then
+      depth = depth - 1
     elseif not is_quoted and depth == 0 and not c:find("[^.|]") then
       parts[#parts + 1] = { text = path:sub(start, at - 1), is_piped = path:sub(start - 1, start - 1) == "|" }
       start = at + 1
     end
     at = at + 1
   end
-  return start > #path + 1 and parts or refuse(path:sub(start)) --[[@as any]]
+  if start <= #path + 1 then refuse(path:sub(start)) end
+  return parts
 end
 
 local compile
@@ -57,13 +62,15 @@ local compile
 ---@return fun(element: any): boolean
 local function compile_query(query)
   local path, operator, literal = query:match("^%s*([^=!<>%%%s]*)%s*([=!<>%%]*)%s*(.-)%s*$")
-  local get, compare = path ~= "" and compile(path) or tables.dig, COMPARISONS[operator]
+  local get, compare = tables.dig, COMPARISONS[operator]
+  if path ~= "" then get = compile(path) end
   if operator == "" and literal == "" then
     return function(element) return get(element) ~= nil end
   end
   local is_json, decoded = pcall(core.json.decode, literal)
   if not compare or not is_json and not literal:find("^[%w_.-]+$") then refuse(query) end
-  local text = type(decoded) == "string" and is_json and decoded or literal
+  local text = literal
+  if is_json and type(decoded) == "string" then text = decoded end
   return function(element)
     local value = get(element)
     if type(value) == "number" then return tonumber(text) ~= nil and compare(value, tonumber(text)) end
@@ -82,16 +89,20 @@ local function compile_part(text)
   local query, all = text:match("^#%((.*)%)(#?)$")
   if query then
     local matches = compile_query(query)
-    return function(list)
+    local function select_from(list)
       if core.shape(list) ~= "list" then return nil end
-      local found = tables.map(list, function(element) return matches(element) and element or nil end)
-      return all == "#" and found or found[1]
-    end,
-      all == "#"
+      local found = tables.filter(list, function(element) return element and matches(element) end)
+      if all == "#" then return found end
+      return found[1]
+    end
+    return select_from, all == "#"
   end
   if text == "" or text:gsub("\\.", ""):find('[#@*?()[%]{}!="%s]') then refuse(text) end
   local key = text:gsub("\\(.)", "%1")
-  return function(value) return tables.dig(value, core.shape(value) == "list" and (tonumber(key) or -1) + 1 or key) end
+  return function(value)
+    if core.shape(value) == "list" then return tables.dig(value, (tonumber(key) or -1) + 1) end
+    return tables.dig(value, key)
+  end
 end
 
 ---@param path string
@@ -101,11 +112,12 @@ function compile(path)
   for i, part in ipairs(split(path)) do
     local stage, fans_out = compile_part(part.text)
     is_fanned = is_fanned and not part.is_piped
-    stages[i] = is_fanned
-        and function(list)
-          return tables.map(list, function(each) return stage(each) end)
-        end
-      or stage
+    stages[i] = stage
+    if is_fanned then
+      stages[i] = function(list)
+        return tables.map(list, function(each) return stage(each) end)
+      end
+    end
     is_fanned = is_fanned or fans_out == true
   end
   return function(value)
@@ -124,9 +136,20 @@ function condition.compile(path)
   local get = compile(path)
   return function(object)
     local found = get(object)
-    if core.shape(found) ~= "list" then return type(found) == "table" and found or nil end
-    return type(found[1]) == "table" and found[1] or found[1] ~= nil and {} or nil
+    if core.shape(found) == "list" then
+      found = found[1]
+      if found ~= nil and type(found) ~= "table" then return {} end
+    end
+    if type(found) == "table" then return found end
+    return nil
   end
+end
+
+---@param value any
+---@return string?
+local function text_of(value)
+  if type(value) == "string" and value ~= "" then return value end
+  return nil
 end
 
 --- How a trial's run object has ended, if it has. Failure is tested first.
@@ -134,11 +157,11 @@ end
 ---@param object table
 ---@return kflua.Status?
 function condition.outcome(rules, object)
-  local failure = condition.compile(rules.failureCondition)(object)
-  local found = failure or condition.compile(rules.successCondition)(object)
-  local function text(value) return type(value) == "string" and value ~= "" and value or nil end
-  return found
-    and { state = failure and "Failed" or "Succeeded", reason = text(found.reason), message = text(found.message) }
+  local state, found = "Failed", condition.compile(rules.failureCondition)(object)
+  if not found then
+    state, found = "Succeeded", condition.compile(rules.successCondition)(object)
+  end
+  return found and { state = state, reason = text_of(found.reason), message = text_of(found.message) }
 end
 
 return condition

@@ -12,15 +12,16 @@ local terms = require "kflua.compat.katib.search"
 
 local dig = tables.dig
 
---- A Trial is of the first class whose condition it has: its state for a search, and its counter and list.
+--- A Trial is of the first class whose condition it has. `count` and `list` are fields of the Experiment's status.
+-- stylua: ignore
 local CLASSES = {
-  { "Killed", "Cancelled", "trialsKilled", "killedTrialList" },
-  { "Failed", "Failed", "trialsFailed", "failedTrialList" },
-  { "Succeeded", "Succeeded", "trialsSucceeded", "succeededTrialList" },
-  { "EarlyStopped", "EarlyStopped", "trialsEarlyStopped", "earlyStoppedTrialList" },
-  { "MetricsUnavailable", "Failed", "trialMetricsUnavailable", "metricsUnavailableTrialList" },
-  { "Running", "Running", "trialsRunning", "runningTrialList" },
-  { "Pending", "Running", "trialsPending", "pendingTrialList" },
+  { condition = "Killed", state = "Cancelled", count = "trialsKilled", list = "killedTrialList" },
+  { condition = "Failed", state = "Failed", count = "trialsFailed", list = "failedTrialList" },
+  { condition = "Succeeded", state = "Succeeded", count = "trialsSucceeded", list = "succeededTrialList" },
+  { condition = "EarlyStopped", state = "EarlyStopped", count = "trialsEarlyStopped", list = "earlyStoppedTrialList" },
+  { condition = "MetricsUnavailable", state = "Failed", count = "trialMetricsUnavailable", list = "metricsUnavailableTrialList" },
+  { condition = "Running", state = "Running", count = "trialsRunning", list = "runningTrialList" },
+  { condition = "Pending", state = "Running", count = "trialsPending", list = "pendingTrialList" },
 }
 
 ---@class kflua.ExperimentPass
@@ -52,20 +53,24 @@ local function set(pass, type, reason, message)
   )
 end
 
+---@param object? table A Trial.
+---@return table class
+---@return table? condition
+local function class_of(object)
+  for _, class in ipairs(CLASSES) do
+    local found = object and core.condition(object, class.condition)
+    if found then return class, found end
+  end
+  return CLASSES[#CLASSES]
+end
+
 ---@param pass kflua.ExperimentPass
 ---@param suggested table An entry of the Suggestion.
 ---@param number integer
 ---@param object? table
 ---@return table
 local function read_trial(pass, suggested, number, object)
-  local class, found = CLASSES[#CLASSES], nil
-  for _, each in ipairs(object and CLASSES or {}) do
-    if
-      not found and core.condition(object --[[@as table]], each[1])
-    then
-      class, found = each, core.condition(object --[[@as table]], each[1])
-    end
-  end
+  local class, found = class_of(object)
   local observed, seen, curve =
     tables.named(dig(object, "status", "observation", "metrics"), pass.decisions.objective) or {}, {}, {}
   for _, field in ipairs { "min", "max", "latest" } do
@@ -78,7 +83,7 @@ local function read_trial(pass, suggested, number, object)
     number = number,
     name = suggested.name,
     params = terms.params(pass.sampling, suggested.parameterAssignments),
-    state = class[2],
+    state = class.state,
     value = decide.value(pass.decisions, seen),
     message = found and found.message,
     curve = curve,
@@ -93,12 +98,14 @@ local function write_counts(pass)
   local status, best = pass.status, decide.best(pass.decisions, pass.trials) --[[@as table?]]
   status.trials = nil
   for _, class in ipairs(CLASSES) do
-    local names = tables.map(
-      pass.trials,
-      function(trial) return trial.object and trial.class == class and trial.name or nil end
-    )
-    status[class[3]], status[class[4]] = names[1] and #names, names[1] and names
-    status.trials = names[1] and (status.trials or 0) + #names or status.trials
+    local names = tables.map(pass.trials, function(trial)
+      if trial.object and trial.class == class then return trial.name end
+    end)
+    status[class.count], status[class.list] = nil, nil
+    if #names > 0 then
+      status[class.count], status[class.list] = #names, names
+      status.trials = (status.trials or 0) + #names
+    end
   end
   status.currentOptimalTrial = best
     and {
@@ -116,6 +123,14 @@ local function stop(pass, trial, how)
     return
   end
   table.insert(pass.plan.annotate, { object = trial.object, annotations = { [KEYS.stop] = how } })
+end
+
+---@param pass kflua.ExperimentPass
+---@param trial table
+local function stop_if_behind(pass, trial)
+  for count = 1, #trial.curve do
+    if decide.should_stop(pass.decisions, pass.trials, trial, count) then return stop(pass, trial, "EarlyStopped") end
+  end
 end
 
 --- Adds assignments to the Suggestion, for as many trials as there is room for.
@@ -140,7 +155,7 @@ end
 
 ---@param pass kflua.ExperimentPass
 ---@param read_template fun(given: table): table|string
-local function drive(pass, read_template)
+local function reconcile_trials(pass, read_template)
   local verdict = decide.verdict(pass.decisions, pass.trials)
     or decide.verdict(pass.decisions, pass.trials, suggest(pass))
   if verdict then return set(pass, verdict.state, verdict.reason, verdict.message) end
@@ -156,12 +171,7 @@ local function drive(pass, read_template)
       made.metadata.annotations = pass.decisions.early_stopping and { [KEYS.curve] = "" }
       table.insert(pass.plan.create, made)
     end
-    for count = 1, trial.state == "Running" and pass.decisions.early_stopping and #trial.curve or 0 do
-      if decide.should_stop(pass.decisions, pass.trials, trial, count) then
-        stop(pass, trial, "EarlyStopped")
-        break
-      end
-    end
+    if trial.state == "Running" and pass.decisions.early_stopping then stop_if_behind(pass, trial) end
   end
 end
 
@@ -177,7 +187,7 @@ end
 --- The sampler lives in the controller, so no Deployment, Service or volume stands behind these conditions.
 ---@param pass kflua.ExperimentPass
 ---@param stage "running"|"restarting"|"ended"
-local function describe_suggestion(pass, stage)
+local function set_suggestion_conditions(pass, stage)
   local status, now = pass.suggestion.status, pass.now
   local function put(type, value, reason)
     conditions.set(status, { type = type, status = value, reason = reason, message = reason }, now)
@@ -191,16 +201,27 @@ local function describe_suggestion(pass, stage)
   end
   conditions.remove(status, "Succeeded")
   put("DeploymentReady", "True", "DeploymentReady")
-  put(
-    "Running",
-    stage == "restarting" and "False" or "True",
-    stage == "restarting" and "Experiment is restarting" or "SuggestionRunning"
-  )
+  if stage == "restarting" then return put("Running", "False", "Experiment is restarting") end
+  put("Running", "True", "SuggestionRunning")
 end
 
----@param pass kflua.ExperimentPass
----@return boolean
-local function has_ended(pass) return (core.condition(pass, "Succeeded") or core.condition(pass, "Failed")) ~= nil end
+---@param experiment table
+---@return table
+local function new_suggestion(experiment)
+  local metadata, spec = experiment.metadata, experiment.spec
+  local labels = tables.merge(metadata.labels, { [template.EXPERIMENT_LABEL] = metadata.name })
+  return {
+    apiVersion = experiment.apiVersion,
+    kind = "Suggestion",
+    metadata = { name = metadata.name, labels = labels },
+    spec = {
+      algorithm = spec.algorithm,
+      earlyStopping = spec.earlyStopping,
+      resumePolicy = spec.resumePolicy,
+      requests = 0,
+    },
+  }
+end
 
 ---@param pass kflua.ExperimentPass
 ---@param owned table[]
@@ -214,23 +235,7 @@ local function advance(pass, owned, read_template)
   end
   local stored = by_name["Suggestion" .. object.metadata.name]
   if not stored then
-    local metadata, spec = object.metadata, object.spec
-    pass.plan.create[1] = not has_ended(pass)
-        and {
-          apiVersion = object.apiVersion,
-          kind = "Suggestion",
-          metadata = {
-            name = metadata.name,
-            labels = tables.merge(metadata.labels, { [template.EXPERIMENT_LABEL] = metadata.name }),
-          },
-          spec = {
-            algorithm = spec.algorithm,
-            earlyStopping = spec.earlyStopping,
-            resumePolicy = spec.resumePolicy,
-            requests = 0,
-          },
-        }
-      or nil
+    if not conditions.has_ended(pass.status) then table.insert(pass.plan.create, new_suggestion(object)) end
     return
   end
   pass.suggestion = tables.merge({ status = {} }, core.copy(stored))
@@ -239,19 +244,23 @@ local function advance(pass, owned, read_template)
     function(suggested, number) return read_trial(pass, suggested, number, by_name["Trial" .. suggested.name]) end
   )
   write_counts(pass)
-  local is_restarting = may_restart(pass)
-  if is_restarting then
+  local stage = "running"
+  if may_restart(pass) then
+    stage = "restarting"
     conditions.remove(pass.status, "Succeeded")
     pass.status.completionTime = nil
     set(pass, "Restarting", "Restarting", "Experiment is restarting")
-  elseif not has_ended(pass) then
-    drive(pass, read_template)
+  elseif not conditions.has_ended(pass.status) then
+    reconcile_trials(pass, read_template)
   end
-  for _, trial in ipairs(has_ended(pass) and pass.trials or {}) do
-    stop(pass, trial, "Killed")
+  if conditions.has_ended(pass.status) then
+    stage = "ended"
+    for _, trial in ipairs(pass.trials) do
+      stop(pass, trial, "Killed")
+    end
   end
-  describe_suggestion(pass, is_restarting and "restarting" or has_ended(pass) and "ended" or "running")
-  pass.plan.update = not core.equal(pass.suggestion, stored) and { pass.suggestion } or nil
+  set_suggestion_conditions(pass, stage)
+  if not core.equal(pass.suggestion, stored) then pass.plan.update = { pass.suggestion } end
 end
 
 ---@param object table
@@ -271,9 +280,8 @@ return function(object, owned, now, read_template)
   status.startTime = status.startTime or core.time.format(now)
   set(pass, "Created", "Created", "Experiment is created")
   local ok, err = require("kflua.task").try(advance, pass, owned, read_template)
-  local is_hopeless = (core.is_error(err, "Invalid") or core.is_error(err, "Usage"))
-    and not err.message:find("ConfigMap")
-  if not ok and not is_hopeless then error(err, 0) end
-  if not ok and not has_ended(pass) then set(pass, "Failed", "Failed", err.message) end
+  if ok then return pass.plan end
+  if not (core.is_error(err, "Invalid") or core.is_error(err, "Usage")) or err.retryable then error(err, 0) end
+  if not conditions.has_ended(pass.status) then set(pass, "Failed", "Failed", err.message) end
   return pass.plan
 end

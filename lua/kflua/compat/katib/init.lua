@@ -24,8 +24,8 @@ local function admit(given, beside)
     session.log:write("warn", ("Experiment %s: unknown field %s"):format(given.metadata.name, field))
   end
   local place, source = spec.trialTemplate.configMap, nil
-  for _, object in ipairs(place and beside or {}) do
-    if object.kind == "ConfigMap" and tables.dig(object.metadata, "name") == place.configMapName then
+  for _, object in ipairs(beside) do
+    if place and object.kind == "ConfigMap" and tables.dig(object.metadata, "name") == place.configMapName then
       source = tables.dig(object.data, place.templatePath)
     end
   end
@@ -62,7 +62,7 @@ end
 ---@param manifests table[]
 ---@param objective string
 ---@param waits? boolean
-local function hand_over(manifests, objective, waits)
+local function submit_to_controller(manifests, objective, waits)
   local session, jobs = Session.current(), require "kflua.compat.jobs"
   if session.settings.resume or session.settings.run_id then
     error(core.error("Usage", "--resume and --run-id are for a run, and only with --via jobs is this one"))
@@ -91,11 +91,11 @@ end
 
 --- The work of `kflua submit -f`: creates the Experiment where that kind is served, and else runs it to its end.
 ---@param manifests table[] An Experiment, and perhaps the ConfigMap of its template.
----@param options { wait?: boolean, alone?: boolean, file?: string } `alone = false` insists on a controller.
+---@param options { wait?: boolean, via?: "jobs"|"operator", file?: string }
 function katib.submit(manifests, options)
   local run = require("kflua.engine.run").current("kf.katib.submit")
   local session = run:session()
-  local found = tables.map(manifests, function(object) return object.kind == "Experiment" and object or nil end)
+  local found = tables.filter(manifests, function(object) return object.kind == "Experiment" end)
   if #found ~= 1 then error(core.error("Invalid", "one Experiment can be submitted at a time")) end
   local namespace = tables.dig(found[1].metadata, "namespace")
   if session.settings.backend ~= "local" then session.settings.namespace = namespace or session.settings.namespace end
@@ -108,12 +108,11 @@ function katib.submit(manifests, options)
   end
   if not ok then error(experiment, 0) end
   local objective = experiment.spec.objective.objectiveMetricName
-  if
-    not (options.alone or session.dry_run) and require("kflua.engine.step.submitted").is_served(session, experiment)
-  then
-    return hand_over(manifests, objective, options.wait)
+  local may_use_controller = options.via ~= "jobs" and not session.dry_run
+  if may_use_controller and require("kflua.engine.step.submitted").is_served(session, experiment) then
+    return submit_to_controller(manifests, objective, options.wait)
   end
-  if options.alone == false and not session.dry_run then
+  if options.via == "operator" and not session.dry_run then
     error(core.error("Usage", "--via operator needs a cluster that serves Experiments"))
   end
   if not (options.wait or session.dry_run) then

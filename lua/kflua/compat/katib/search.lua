@@ -10,7 +10,7 @@ local terms = {}
 -- The Gaussian process has one way of doing each of these.
 local IGNORED = tables.set "base_estimator acq_func acq_optimizer"
 
---- Calls `fn`, and blames its complaint on a field of the spec.
+--- Calls `fn`. If it raises or gives a problem, raises Invalid with the name of that field of the spec.
 ---@param field string
 ---@param fn function
 ---@param ... any
@@ -37,7 +37,8 @@ local function dimension_of(parameter)
   local distribution = (feasible.distribution or ""):lower()
   local scale =
     { step = number("step"), log = distribution:find("^log") ~= nil, normal = distribution:find("normal") ~= nil }
-  return space[type == "int" and "int" or "float"](number("min"), number("max"), scale)
+  if type == "int" then return space.int(number("min"), number("max"), scale) end
+  return space.float(number("min"), number("max"), scale)
 end
 
 ---@param given table An algorithm or an early stopping.
@@ -46,7 +47,7 @@ local function settings_of(given)
   local settings = { name = given.algorithmName }
   for _, setting in ipairs(given.algorithmSettings or {}) do
     local is_ignored = IGNORED[setting.name] and given.algorithmName == "bayesianoptimization"
-    settings[setting.name:lower()] = not is_ignored and (tonumber(setting.value) or setting.value) or nil
+    if not is_ignored then settings[setting.name:lower()] = tonumber(setting.value) or setting.value end
   end
   return settings
 end
@@ -61,7 +62,8 @@ function terms.of(spec)
   end
   local sampling =
     { space = dimensions, seed = algorithm.random_state, algorithm = algorithm, direction = objective.type }
-  algorithm.random_state, algorithm.single_pass = nil, algorithm.name == "hyperband" or nil
+  algorithm.random_state, algorithm.single_pass = nil, nil
+  if algorithm.name == "hyperband" then algorithm.single_pass = true end
   within("algorithm", search.new, sampling)
   local stopping = spec.earlyStopping and settings_of(spec.earlyStopping)
   if stopping and stopping.name == "medianstop" then stopping.name = "median" end
@@ -84,7 +86,8 @@ end
 function terms.assignments(spec, params)
   return tables.map(spec.parameters, function(parameter)
     local value = params[parameter.name]
-    return { name = parameter.name, value = type(value) == "number" and core.number_text(value) or value }
+    if type(value) == "number" then value = core.number_text(value) end
+    return { name = parameter.name, value = value }
   end)
 end
 
@@ -94,7 +97,11 @@ end
 function terms.params(sampling, assignments)
   local params = {}
   for _, each in ipairs(assignments) do
-    params[each.name] = tables.dig(sampling.space, each.name, "choices") and each.value or tonumber(each.value)
+    if tables.dig(sampling.space, each.name, "choices") then
+      params[each.name] = each.value
+    else
+      params[each.name] = tonumber(each.value)
+    end
   end
   return params
 end

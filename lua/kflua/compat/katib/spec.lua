@@ -44,7 +44,7 @@ local function fields(required, schema)
     if type(value) ~= "table" then return check.table(value) end
     local known = core.object()
     for name in pairs(schema) do
-      known[name] = value[name] ~= "" and dig(value, name) or nil
+      if value[name] and value[name] ~= "" then known[name] = dig(value, name) end
     end
     for name in required:gmatch("%S+") do
       if known[name] == nil then return nil, name .. " is required" end
@@ -144,7 +144,7 @@ local function need_unique(where, elements, field)
 end
 
 ---@param spec table
-local function settle_counts(spec)
+local function default_counts(spec)
   local note = spec.parallelTrialCount and "" or ", which is 3 by default,"
   spec.parallelTrialCount, spec.resumePolicy = spec.parallelTrialCount or 3, spec.resumePolicy or "Never"
   local most = spec.maxTrialCount or math.huge
@@ -153,7 +153,7 @@ local function settle_counts(spec)
 end
 
 ---@param objective table
-local function settle_objective(objective)
+local function default_objective(objective)
   local strategies = objective.metricStrategies or core.list()
   for i, name in ipairs(tables.append({ objective.objectiveMetricName }, objective.additionalMetricNames)) do
     if i > 1 and name == objective.objectiveMetricName then
@@ -169,7 +169,7 @@ end
 ---@param given table
 ---@param parameters table[]
 ---@return table
-local function settle_template(given, parameters)
+local function default_template(given, parameters)
   local template = tables.merge(TEMPLATE_DEFAULTS[dig(given.trialSpec, "kind")], given)
   if (template.trialSpec == nil) == (template.configMap == nil) then
     refuse("spec.trialTemplate: it needs one of trialSpec and configMap")
@@ -194,7 +194,7 @@ end
 
 ---@param given? table
 ---@return table
-local function settle_collector(given)
+local function default_collector(given)
   local spec = tables.merge(given, { collector = { kind = dig(given, "collector", "kind") or "StdOut" } })
   if spec.collector.kind ~= "File" then return spec end
   local file = tables.merge(DEFAULT_FILE, dig(spec, "source", "fileSystemPath"))
@@ -212,7 +212,8 @@ end
 ---@param found string[]
 ---@return string[] found The paths of the fields that were dropped.
 local function dropped(given, kept, path, found)
-  for key, value in pairs(type(given) == "table" and given or {}) do
+  if type(given) ~= "table" then return found end
+  for key, value in pairs(given) do
     if kept[key] ~= nil then
       dropped(value, kept[key], ("%s.%s"):format(path, key), found)
     elseif value ~= core.null and value ~= "" and value ~= false then
@@ -229,17 +230,17 @@ end
 return function(experiment)
   local name = dig(experiment, "metadata", "name")
   local problem = names.problem(name, "Service")
-    or #name > MAX_NAME and ("it has more than %d characters"):format(MAX_NAME)
   if problem then refuse("metadata.name: %s", problem) end
+  if #name > MAX_NAME then refuse("metadata.name: it has more than %d characters", MAX_NAME) end
   refuse_unsupported(experiment.spec)
   local spec, fault = SPEC(experiment.spec)
   if not spec then refuse("spec: %s", fault) end
   if #spec.parameters == 0 then refuse("spec: parameters is empty") end
   need_unique("spec.parameters", spec.parameters, "name")
-  settle_counts(spec)
-  settle_objective(spec.objective)
-  spec.trialTemplate = settle_template(spec.trialTemplate, spec.parameters)
-  spec.metricsCollectorSpec = settle_collector(spec.metricsCollectorSpec)
+  default_counts(spec)
+  default_objective(spec.objective)
+  spec.trialTemplate = default_template(spec.trialTemplate, spec.parameters)
+  spec.metricsCollectorSpec = default_collector(spec.metricsCollectorSpec)
   local unknown = dropped(experiment.spec, spec, "spec", {})
   table.sort(unknown)
   return spec, unknown

@@ -26,16 +26,15 @@ end
 ---@return kflua.Handle
 local function start_trial(run, trial)
   local session, name, given = run:session(), trial.metadata.name, trial.spec.runSpec
-  local is_here = not session.dry_run and run:backend().name == "local"
-  local folder = is_here
-      and collector.file(trial.spec.metricsCollector)
-      and run:backend():workspace(run.id).path .. "/" .. name
-    or nil
-  local has_no_operator = (given.kind == "PyTorchJob" or given.kind == "TFJob")
-    and not session.dry_run
-    and not submitted.is_served(session, given)
-  local options =
-    { name = name, clean_pods = not trial.spec.retainRun and "All" or nil, via = has_no_operator and "jobs" or nil }
+  local options, folder = { name = name }, nil
+  if not trial.spec.retainRun then options.clean_pods = "All" end
+  if not session.dry_run then
+    if run:backend().name == "local" and collector.file(trial.spec.metricsCollector) then
+      folder = run:backend():workspace(run.id).path .. "/" .. name
+    end
+    local can_run_as_jobs = given.kind == "PyTorchJob" or given.kind == "TFJob"
+    if can_run_as_jobs and not submitted.is_served(session, given) then options.via = "jobs" end
+  end
   return submit.start(run, template.runnable(trial, folder), options, { kind = kind_of(trial) })
 end
 

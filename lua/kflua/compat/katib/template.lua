@@ -2,9 +2,9 @@
 local KEYS = require "kflua.base.labels"
 local collector = require "kflua.compat.katib.collector"
 local core = require "kflua.core"
+local errors = require "kflua.base.errors"
 local pods_of = require("kflua.kube.pods").find
 local tables = require "kflua.base.tables"
-local tasks = require "kflua.task"
 
 local template = { EXPERIMENT_LABEL = "katib.kubeflow.org/experiment", TRIAL_LABEL = "katib.kubeflow.org/trial" }
 
@@ -26,11 +26,19 @@ function template.source(given, client)
   local place = given.configMap
   if not place then return given.trialSpec end
   local connected, title = client(), ("the ConfigMap %s/%s"):format(place.configMapNamespace, place.configMapName)
-  local ok, map =
-    tasks.try(connected.get, connected, "configmaps", place.configMapName, { namespace = place.configMapNamespace })
-  if core.is_error(map, "NotFound") then refuse("%s does not exist", title) end
-  return tables.dig(tasks.unwrap(ok, map), "data", place.templatePath)
-    or refuse("%s has no key %s", title, place.templatePath) --[[@as string]]
+  local map = errors.ignore_not_found(
+    connected.get,
+    connected,
+    "configmaps",
+    place.configMapName,
+    { namespace = place.configMapNamespace }
+  )
+  local source = tables.dig(map, "data", place.templatePath)
+  if source then return source end
+  local problem = ("%s has no key %s"):format(title, place.templatePath)
+  if not map then problem = title .. " does not exist" end
+  -- The ConfigMap may yet be created or changed, so a controller does not fail the Experiment for this.
+  error(core.error("Invalid", "spec.trialTemplate: " .. problem, { retryable = true }))
 end
 
 --- Each string of an inline template is filled in by itself, so no value can change the object's shape.
@@ -40,7 +48,12 @@ end
 local function fill(value, values)
   if type(value) == "string" then return (value:gsub(PLACEHOLDER, values)) end
   if type(value) ~= "table" then return value end
-  local filled = core.shape(value) == "list" and core.list() or core.shape(value) == "object" and core.object() or {}
+  local filled, shape = {}, core.shape(value)
+  if shape == "list" then
+    core.list(filled)
+  elseif shape == "object" then
+    core.object(filled)
+  end
   for key, element in pairs(value) do
     filled[fill(key, values)] = fill(element, values)
   end
@@ -54,7 +67,8 @@ local function instantiate(source, values)
   local object = fill(source, values)
   if type(object) == "string" then
     local ok, decoded = pcall(core.yaml.decode, object)
-    object = ok and decoded or refuse("the template is not YAML: %s", tostring(decoded))
+    if not (ok and decoded) then refuse("the template is not YAML: %s", tostring(decoded)) end
+    object = decoded
   end
   if type(tables.dig(object, "apiVersion")) ~= "string" or type(tables.dig(object, "kind")) ~= "string" then
     refuse("the template needs apiVersion and kind")
@@ -72,9 +86,9 @@ end
 local function metadata_value(reference, object)
   local map, key = reference:match("^%${trialSpec%.(%a+)%[(.+)%]}$")
   if map == "Labels" or map == "Annotations" then
-    return tostring(
-      tables.dig(object.metadata, map:lower(), key) or refuse("%s: the template has no such key", reference)
-    )
+    local value = tables.dig(object.metadata, map:lower(), key)
+    if not value then refuse("%s: the template has no such key", reference) end
+    return tostring(value)
   end
   local fields = {
     Name = object.metadata.name,
@@ -82,8 +96,9 @@ local function metadata_value(reference, object)
     Kind = object.kind,
     APIVersion = object.apiVersion,
   }
-  return fields[reference:match("^%${trialSpec%.(%a+)}$")]
-    or refuse("the reference '%s' is neither a parameter nor a known ${trialSpec.*}", reference) --[[@as string]]
+  local value = fields[reference:match("^%${trialSpec%.(%a+)}$")]
+  if not value then refuse("the reference '%s' is neither a parameter nor a known ${trialSpec.*}", reference) end
+  return value
 end
 
 --- A trial's run spec.
@@ -113,18 +128,16 @@ end
 ---@param source table|string
 ---@return string[] unused The trial parameters that have no placeholder, as in one of Katib's own examples.
 function template.check(given, source)
-  local names = {}
-  fill(
-    source,
-    function(name)
-      names[name] = tables.named(given.trialParameters, name)
-        or refuse("${trialParameters.%s} is not among trialParameters", name)
+  local used = {}
+  fill(source, function(name)
+    if not tables.named(given.trialParameters, name) then
+      refuse("${trialParameters.%s} is not among trialParameters", name)
     end
-  )
-  return tables.map(
-    given.trialParameters,
-    function(parameter) return not names[parameter.name] and parameter.name or nil end
-  )
+    used[name] = true
+  end)
+  return tables.map(given.trialParameters, function(parameter)
+    if not used[parameter.name] then return parameter.name end
+  end)
 end
 
 --- The Trial for some assignments.
@@ -181,11 +194,14 @@ local function move_file(container, path, folder)
   if folder:find("[^%w_./+-]") then -- it may land in shell code
     refuse("the File collector cannot use the folder '%s': give KFLUA_HOME a plainer path", folder)
   end
-  return collector.move(container, path, folder)
-    or refuse(
+  local moved = collector.move(container, path, folder)
+  if not moved then
+    refuse(
       "locally, the File collector needs %s in the command, args or env, so that each trial can be given a file of its own",
       path
-    ) --[[@as string]]
+    )
+  end
+  return moved --[[@as string]]
 end
 
 --- What is created for a trial: its run spec, with what Katib's webhook would add to the pods.
@@ -206,15 +222,21 @@ function template.runnable(trial, folder)
   for _, use in ipairs(uses) do
     mark(use.template)
     local is_trainer = use.field == "spec.trainer"
-    local container = is_trainer and object.spec.trainer or tables.named(use.spec.containers, spec.primaryContainerName)
+    local container = tables.named(use.spec.containers, spec.primaryContainerName)
+    if is_trainer then container = object.spec.trainer end
     if container then
       primaries = primaries + 1
       container.env = tables.append(container.env or {}, { { name = "KATIB_TRIAL_NAME", value = name } })
     end
     if container and file then
       if #(container.command or {}) == 0 then refuse("the File collector needs the primary container's command") end
-      if not folder and not is_trainer then collector.mount(use.spec, container, file.path) end
-      collector.relay(container, folder and move_file(container, file.path, folder) or file.path)
+      local path = file.path
+      if folder then
+        path = move_file(container, path, folder)
+      elseif not is_trainer then
+        collector.mount(use.spec, container, path)
+      end
+      collector.relay(container, path)
     end
   end
   if primaries == 0 and #uses > 0 then

@@ -1,4 +1,4 @@
---- The life of a Trial under the controller. Its Experiment speaks to it, and hears from it, by annotations.
+--- The life of a Trial under the controller. Annotations carry its curve to its Experiment, and a request to stop back.
 local KEYS = require "kflua.base.labels"
 local Meter = require "kflua.engine.metrics.meter"
 local collector = require "kflua.compat.katib.collector"
@@ -15,47 +15,46 @@ local ENDINGS = { "Killed", "Failed", "Succeeded", "EarlyStopped", "MetricsUnava
 local COUNTERS =
   { Created = "created", Succeeded = "succeeded", Failed = "failed", MetricsUnavailable = "metrics_unavailable" }
 local EVENTS = {
-  Running = "JobRunning",
-  Succeeded = "JobSucceeded",
-  Failed = "JobFailed",
-  MetricsUnavailable = "MetricsUnavailable",
+  Running = { type = "Normal", reason = "JobRunning" },
+  Succeeded = { type = "Normal", reason = "JobSucceeded" },
+  Failed = { type = "Warning", reason = "JobFailed" },
+  MetricsUnavailable = { type = "Warning", reason = "MetricsUnavailable" },
 }
 
 ---@param objective table
 ---@param meter kflua.Meter
 ---@return table
 local function observation_of(objective, meter)
-  local function text(value) return value and core.number_text(value) or "unavailable" end
+  local function text(value)
+    if not value then return "unavailable" end
+    return core.number_text(value)
+  end
   return {
     metrics = tables.map(objective.metricStrategies, function(strategy)
-      local seen = meter:summary(strategy.name)
-      return { name = strategy.name, min = text(seen.min), max = text(seen.max), latest = text(seen.latest) }
+      local summary = meter:summary(strategy.name)
+      return { name = strategy.name, min = text(summary.min), max = text(summary.max), latest = text(summary.latest) }
     end),
   }
 end
 
---- The type and the message of the condition that ends a trial whose run has.
+--- The type and the message of a Trial's last condition, once its run object has ended.
 ---@param spec table
 ---@param outcome kflua.Status
 ---@param meter kflua.Meter
 ---@return string
 ---@return string
 local function ending_of(spec, outcome, meter)
-  local name, detail =
-    spec.objective.objectiveMetricName, outcome.message and ". Job message: " .. outcome.message or ""
+  local name, detail = spec.objective.objectiveMetricName, ""
+  if outcome.message then detail = ". Job message: " .. outcome.message end
   if outcome.state == "Failed" then return "Failed", "Trial has failed" .. detail end
+  ---@type any
   local experiment = {
     objective = name,
     strategy = tables.dig(tables.named(spec.objective.metricStrategies, name), "value") or "latest",
   }
-  local seen = meter:summary(name)
-  if
-    decide.value(experiment --[[@as any]], seen)
-  then
-    return "Succeeded", "Trial has succeeded" .. detail
-  end
-  return "MetricsUnavailable",
-    decide.lack(experiment --[[@as any]], seen, collector.expectation(spec.metricsCollector, name))
+  local summary = meter:summary(name)
+  if decide.value(experiment, summary) then return "Succeeded", "Trial has succeeded" .. detail end
+  return "MetricsUnavailable", decide.lack(experiment, summary, collector.expectation(spec.metricsCollector, name))
 end
 
 ---@param trial table
@@ -64,28 +63,28 @@ end
 ---@param observe fun(): kflua.Meter
 ---@return kflua.Plan
 return function(trial, run, now, observe)
-  local spec, status, notes = trial.spec, trial.status or {}, trial.metadata.annotations or {}
+  local spec, status, annotations = trial.spec, trial.status or {}, trial.metadata.annotations or {}
   local plan = { status = status, events = {}, counts = {} }
   local function set(type, message)
-    local reason = type == "MetricsUnavailable" and type or "Trial" .. type
+    local reason = "Trial" .. type
+    if type == "MetricsUnavailable" then reason = type end
     if not conditions.set(status, { type = type, reason = reason, message = message }, now) then return end
-    local is_bad = type == "Failed" or type == "MetricsUnavailable"
-    plan.events[#plan.events + 1] = EVENTS[type]
-      and { type = is_bad and "Warning" or "Normal", reason = EVENTS[type], message = message }
-    plan.counts[#plan.counts + 1] = COUNTERS[type] and counter(trial, COUNTERS[type])
+    local event = EVENTS[type]
+    if event then table.insert(plan.events, tables.merge(event, { message = message })) end
+    if COUNTERS[type] then table.insert(plan.counts, counter(trial, COUNTERS[type])) end
   end
   local outcome = run and condition.outcome(spec, run)
-  local function wind_up()
-    plan.delete = run and not run.metadata.deletionTimestamp and not (spec.retainRun and outcome) and { run } or nil
+  local function clean_up()
+    if run and not run.metadata.deletionTimestamp and not (spec.retainRun and outcome) then plan.delete = { run } end
     return plan
   end
   for _, type in ipairs(ENDINGS) do
-    if core.condition(trial, type) then return wind_up() end
+    if core.condition(trial, type) then return clean_up() end
   end
 
   status.startTime = status.startTime or core.time.format(now)
   set("Created", "Trial is created")
-  local stop, is_watched = notes[KEYS.stop], notes[KEYS.curve] ~= nil
+  local stop, is_watched = annotations[KEYS.stop], annotations[KEYS.curve] ~= nil
   if not (run or stop) then
     plan.create = { template.runnable(trial) }
     return plan
@@ -93,19 +92,22 @@ return function(trial, run, now, observe)
   local meter = Meter.new()
   if run and (outcome or stop or is_watched) then meter = observe() end
   local curve = table.concat(tables.map(meter.curves[spec.objective.objectiveMetricName], core.number_text), " ")
-  plan.annotations = is_watched and run and curve ~= notes[KEYS.curve] and { [KEYS.curve] = curve } or nil
+  if is_watched and run and curve ~= annotations[KEYS.curve] then plan.annotations = { [KEYS.curve] = curve } end
   if not (outcome or stop) then
     set("Running", "Trial is running")
-    plan.after = is_watched and WATCH_SECONDS or nil
+    if is_watched then plan.after = WATCH_SECONDS end
     return plan
   end
-  local type, message = stop, stop == "Killed" and "Its experiment has ended" or "Trial is early stopped"
+  local type, message = stop, "Trial is early stopped"
   if outcome then
     type, message = ending_of(spec, outcome, meter)
+  elseif stop == "Killed" then
+    message = "Its experiment has ended"
   end
-  status.observation = (type == "Succeeded" or type == "EarlyStopped") and observation_of(spec.objective, meter) or nil
+  status.observation = nil
+  if type == "Succeeded" or type == "EarlyStopped" then status.observation = observation_of(spec.objective, meter) end
   status.completionTime = core.time.format(now)
   conditions.turn_off(status, "Running")
   set(type, message)
-  return wind_up()
+  return clean_up()
 end

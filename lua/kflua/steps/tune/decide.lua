@@ -36,15 +36,19 @@ decide.STOPPING = {
 ---@param experiment kflua.Experiment
 ---@param value number
 ---@return number loss The lower the better.
-local function loss_of(experiment, value) return experiment.direction == "maximize" and -value or value end
+local function loss_of(experiment, value)
+  if experiment.direction == "maximize" then return -value end
+  return value
+end
 
 --- Nil unless it is a finite number.
 ---@param experiment kflua.Experiment
----@param seen kflua.MetricSummary
+---@param summary kflua.MetricSummary
 ---@return number?
-function decide.value(experiment, seen)
-  local value = seen[experiment.strategy]
-  return value and math.abs(value) < math.huge and value or nil
+function decide.value(experiment, summary)
+  local value = summary[experiment.strategy]
+  if value and math.abs(value) < math.huge then return value end
+  return nil
 end
 
 --- Of equals, the earlier is the better.
@@ -72,7 +76,7 @@ end
 ---@param trials kflua.Trial[]
 ---@return kflua.Trial[]
 function decide.ranking(experiment, trials)
-  local ranked = tables.map(trials, function(trial) return trial.value and trial or nil end)
+  local ranked = tables.filter(trials, function(trial) return trial.value end)
   table.sort(ranked, function(a, b) return is_better(experiment, a, b) end)
   return ranked
 end
@@ -108,8 +112,8 @@ function decide.verdict(experiment, trials, is_exhausted)
   if best and experiment.goal and loss_of(experiment, best.value) <= loss_of(experiment, experiment.goal) then
     return { state = "Succeeded", reason = "GoalReached", message = "the goal is reached" }
   end
-  local is_spent = #trials - counts.Running >= (experiment.trials or math.huge)
-  local is_over = is_spent or is_exhausted and counts.Running == 0
+  local has_max_trials = #trials - counts.Running >= (experiment.trials or math.huge)
+  local is_over = has_max_trials or is_exhausted and counts.Running == 0
   if counts.Failed >= math.max(experiment.max_failed or math.huge, 1) or is_over and not best then
     local message = ("%d of %s failed"):format(counts.Failed, format.count(#trials, "trial"))
     for _, trial in ipairs(trials) do
@@ -123,9 +127,13 @@ function decide.verdict(experiment, trials, is_exhausted)
     end
     return { state = "Failed", reason = "Failed", message = "no trial gave a value" }
   end
-  if is_spent then return { state = "Succeeded", reason = "MaxTrialsReached", message = "all its trials have run" } end
-  return is_over and { state = "Succeeded", reason = "SuggestionEndReached", message = "no point is left to try" }
-    or nil
+  if has_max_trials then
+    return { state = "Succeeded", reason = "MaxTrialsReached", message = "all its trials have run" }
+  end
+  if is_over then
+    return { state = "Succeeded", reason = "SuggestionEndReached", message = "no point is left to try" }
+  end
+  return nil
 end
 
 --- The best of a curve's first reports.
@@ -143,29 +151,32 @@ end
 
 --- Each gives the loss that a trial must have matched by its `count`th report, if there is one.
 ---@type table<string, fun(experiment: kflua.Experiment, others: kflua.Trial[], count: integer): number?>
-local BARS = {}
+local THRESHOLDS = {}
 
-function BARS.median(experiment, others, count)
+function THRESHOLDS.median(experiment, others, count)
   local rule = experiment.early_stopping --[[@as table]]
-  local means = tables.map(count >= (rule.start_step or 4) and others or nil, function(other)
+  if count < (rule.start_step or 4) then return nil end
+  local means = tables.map(others, function(other)
     local length, sum = math.min(count, #other.curve), 0
     for i = 1, length do
       sum = sum + loss_of(experiment, other.curve[i])
     end
-    return other.state == "Succeeded" and math.abs(sum) < math.huge and sum / length or nil
+    if other.state == "Succeeded" and math.abs(sum) < math.huge then return sum / length end
   end)
   table.sort(means)
-  return #means >= (rule.min_trials_required or 3) and (means[(#means + 1) // 2] + means[#means // 2 + 1]) / 2 or nil
+  if #means < (rule.min_trials_required or 3) then return nil end
+  return (means[(#means + 1) // 2] + means[#means // 2 + 1]) / 2
 end
 
-function BARS.asha(experiment, others, count)
+function THRESHOLDS.asha(experiment, others, count)
   local rule = experiment.early_stopping --[[@as table]]
   local rung, factor = rule.min_resource or 1, rule.reduction_factor or 3
   while rung < count do
     rung = rung * factor
   end
+  if rung ~= count then return nil end
   local losses = tables.map(
-    rung == count and others or nil,
+    others,
     function(other) return other.curve[count] and best_of(experiment, other.curve, count) end
   )
   table.sort(losses)
@@ -179,12 +190,9 @@ end
 ---@param count integer
 ---@return boolean
 function decide.should_stop(experiment, trials, trial, count)
-  local others = tables.map(
-    trials,
-    function(other) return other ~= trial and tables.dig(other.curve, 1) and other or nil end
-  )
-  local bar = BARS[experiment.early_stopping.name](experiment, others, count)
-  return bar ~= nil and best_of(experiment, trial.curve, count) > bar
+  local others = tables.filter(trials, function(other) return other ~= trial and tables.dig(other.curve, 1) end)
+  local threshold = THRESHOLDS[experiment.early_stopping.name](experiment, others, count)
+  return threshold ~= nil and best_of(experiment, trial.curve, count) > threshold
 end
 
 local MAX_SIMILAR = 5
@@ -207,12 +215,12 @@ local function similar_names(objective, metrics)
 end
 
 ---@param experiment kflua.Experiment
----@param seen kflua.MetricSummary
+---@param summary kflua.MetricSummary
 ---@param expectation string How a trial reports its objective.
 ---@param metrics? table<string, number> What it did report.
 ---@return string why A trial that ran to its end has no value.
-function decide.lack(experiment, seen, expectation, metrics)
-  if seen.latest then return ("its %s is not a finite number"):format(experiment.objective) end
+function decide.lack(experiment, summary, expectation, metrics)
+  if summary.latest then return ("its %s is not a finite number"):format(experiment.objective) end
   local why = ("it never reported %s: expected %s"):format(experiment.objective, expectation)
   local similar = similar_names(experiment.objective, metrics or {})
   if #similar == 0 then return why end

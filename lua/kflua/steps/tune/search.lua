@@ -32,7 +32,8 @@ local DEFAULT_ALGORITHM = "bayesianoptimization"
 ---@param high number
 ---@return kflua.Rule
 local function between(low, high)
-  local expected = high < math.huge and ("a number between %s and %s"):format(low, high) or "a number above " .. low
+  local expected = "a number above " .. low
+  if high < math.huge then expected = ("a number between %s and %s"):format(low, high) end
   return check.rule(expected, function(value) return type(value) == "number" and value > low and value < high end)
 end
 
@@ -62,7 +63,8 @@ local ALGORITHMS = {
 ---@return kflua.Rule
 function search.named(known)
   return function(value)
-    local given = type(value) == "table" and tables.merge(value) or { name = value }
+    local given = { name = value }
+    if type(value) == "table" then given = tables.merge(value) end
     local name = given.name or given[1]
     given.name, given[1] = nil, nil
     local _, problem = check.one_of(table.unpack(core.keys(known)))(name)
@@ -75,7 +77,8 @@ end
 ---@type kflua.Rule
 function search.algorithm_rule(value)
   if type(value) ~= "table" or not (value.ask or value.tell) then return search.named(ALGORITHMS)(value) end
-  return value, not (value.ask and value.tell) and "an algorithm of your own needs both ask and tell" or nil
+  if not (value.ask and value.tell) then return nil, "an algorithm of your own needs both ask and tell" end
+  return value
 end
 
 --- Notes a trial that is under way.
@@ -138,8 +141,9 @@ function Search:tell(params, value)
   if value ~= nil and type(value) ~= "number" then core.misuse("search:tell: the value must be a number") end
   local key = self:locate(params)
   if not self.pending[key] then self:begin(params) end
-  self.losses[table.remove(self.pending[key], 1)] = value and math.abs(value) < math.huge and self.sign * value
-    or math.huge
+  local loss = math.huge
+  if value and math.abs(value) < math.huge then loss = self.sign * value end
+  self.losses[table.remove(self.pending[key], 1)] = loss
   self.pending[key] = tables.unless_empty(self.pending[key])
 end
 
@@ -163,7 +167,7 @@ function search.new(given)
     if algorithm.name == "grid" and not dimension.step and dimension.min < dimension.max then
       core.misuse(("a grid needs a step for %s"):format(name))
     end
-    resource = name == algorithm.resource_name and not dimension.choices and dimension.max > 0 and j or resource
+    if name == algorithm.resource_name and not dimension.choices and dimension.max > 0 then resource = j end
     return dimension
   end)
   if algorithm.name == "hyperband" and not resource then

@@ -28,9 +28,12 @@ local SCALE =
 ---@param rule kflua.Rule
 ---@return kflua.Dimension
 local function range(call, min, max, scale, step, rule)
-  local given = type(scale) == "table" and scale
-    or type(scale) == "number" and { step = scale }
-    or { scale = scale, step = step }
+  local given = { scale = scale, step = step }
+  if type(scale) == "table" then
+    given = scale
+  elseif type(scale) == "number" then
+    given = { step = scale }
+  end
   local options = check.options(call, given, SCALE)
   local dimension = {
     min = check.argument(call .. ": min", min, rule),
@@ -71,7 +74,8 @@ end
 ---@param ... any The choices, or one list of them.
 ---@return kflua.Dimension
 function space.choice(...)
-  local given, choices, seen = select("#", ...) == 1 and type(...) == "table" and ... or { ... }, core.list(), {}
+  local given, choices, seen = { ... }, core.list(), {}
+  if select("#", ...) == 1 and type(given[1]) == "table" then given = given[1] end
   for _, choice in ipairs(check.argument("kf.choice", given, check.list(check.data))) do
     local key = tables.digest(choice)
     if not seen[key] then
@@ -102,8 +106,9 @@ function space.to_param(dimension, number)
   if dimension.choices then return core.copy(dimension.choices[number]) end
   if dimension.is_whole then return math.tointeger(number) end
   if not dimension.step then return number end
-  local tidy = tonumber(("%.14g"):format(math.abs(number) < dimension.step * 1e-9 and 0 or number)) + 0.0 -- 0.3, and not 0.30000000000000004
-  return math.min(math.max(tidy, dimension.min), dimension.max)
+  if math.abs(number) < dimension.step * 1e-9 then number = 0 end
+  local rounded = tonumber(("%.14g"):format(number)) + 0.0 -- 0.3, and not 0.30000000000000004
+  return math.min(math.max(rounded, dimension.min), dimension.max)
 end
 
 ---@param dimension kflua.Dimension
@@ -113,12 +118,9 @@ function space.to_number(dimension, param)
   for position, choice in ipairs(dimension.choices or {}) do
     if core.equal(choice, param) then return position end
   end
-  return not dimension.choices
-      and type(param) == "number"
-      and param >= dimension.min
-      and param <= dimension.max
-      and param
-    or nil
+  if dimension.choices or type(param) ~= "number" then return nil end
+  if param >= dimension.min and param <= dimension.max then return param end
+  return nil
 end
 
 return space

@@ -11,7 +11,8 @@ local TOP_TRIALS = 5
 ---@param value any
 ---@return string
 function words.value(value)
-  return type(value) == "table" and core.json.encode(value, { sorted = true }) or format.value(value)
+  if type(value) == "table" then return core.json.encode(value, { sorted = true }) end
+  return format.value(value)
 end
 
 ---@param params table
