@@ -31,7 +31,8 @@ set(CPACK_PACKAGE_CONTACT "The kflua authors" CACHE STRING "The package's mainta
 set(CPACK_PACKAGE_DESCRIPTION "The kflua command, the module for Lua 5.4, and the library for C hosts.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "lua-argparse (>= 0.7), lua-cjson")
+# wslay and libarchive are not linked, so dpkg-shlibdeps cannot see them.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "lua-argparse (>= 0.7), lua-cjson, libwslay1, libarchive13")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "lua5.4, liblua5.4-dev")
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)

@@ -2,7 +2,7 @@
 FROM debian:12-slim AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
     gcc libc6-dev make cmake pkg-config dpkg-dev file lua5.4 liblua5.4-dev lua-argparse lua-cjson \
-    libcurl4-openssl-dev libssl-dev libuv1-dev libyaml-dev libpcre2-dev
+    libcurl4-openssl-dev libssl-dev libuv1-dev libyaml-dev libpcre2-dev libwslay-dev libarchive-dev
 COPY . /source
 RUN cmake -S /source -B /build -DCMAKE_INSTALL_PREFIX=/usr \
     && cmake --build /build -j "$(nproc)" --target package

@@ -8,7 +8,7 @@ source = { url = "git+file:///path/to/kflua" }
 description = {
   summary = "Lua pipelines, run on Kubernetes or as local processes",
   detailed = "The module and the kflua command. The build needs CMake, pkg-config, and the development files "
-    .. "of Lua 5.4, libcurl, OpenSSL, libuv, libyaml and PCRE2.",
+    .. "of Lua 5.4, libcurl, OpenSSL, libuv, libyaml, PCRE2, wslay and libarchive.",
   license = "MIT",
 }
 

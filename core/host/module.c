@@ -20,6 +20,7 @@
 #include "loop/loop.h"
 #include "patch/patch.h"
 #include "search/search.h"
+#include "stream/stream.h"
 #include "wait/wait.h"
 
 #include <fcntl.h>
@@ -115,6 +116,9 @@ int luaopen_kflua_core(lua_State *L) {
     kf_open_session(L);
     kf_open_transfer(L);
     kf_open_listener(L);
+    kf_open_pipe(L);
+    kf_open_relay(L);
+    kf_open_archiver(L);
     kf_open_path(L);
     kf_open_status(L);
     kf_open_retry(L);

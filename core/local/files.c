@@ -175,16 +175,29 @@ static int fs_list(lua_State *L) {
     return 1;
 }
 
-/* fs.stat(path) -> "file", "folder" or "other", then its size, permissions and time of change */
+static const char *kind_of(mode_t mode) {
+    if (S_ISREG(mode)) return "file";
+    if (S_ISDIR(mode)) return "folder";
+    return S_ISLNK(mode) ? "link" : "other";
+}
+
+/* fs.stat(path, [sees_links]) -> "file", "folder", "link" or "other", then its size, permissions and time of
+ * change */
 static int fs_stat(lua_State *L) {
     struct stat about;
     const char *path = check_path(L, 1);
-    if (stat(path, &about) != 0) return absent_or_raise(L, "read", path);
-    lua_pushstring(L, S_ISREG(about.st_mode) ? "file" : S_ISDIR(about.st_mode) ? "folder" : "other");
+    if (fstatat(AT_FDCWD, path, &about, lua_toboolean(L, 2) ? AT_SYMLINK_NOFOLLOW : 0) != 0)
+        return absent_or_raise(L, "read", path);
+    lua_pushstring(L, kind_of(about.st_mode));
     lua_pushinteger(L, about.st_size);
     lua_pushinteger(L, about.st_mode & 0777);
     lua_pushinteger(L, about.st_mtime);
     return 4;
+}
+
+static int fs_set_mode(lua_State *L) {
+    const char *path = check_path(L, 1);
+    return chmod(path, (mode_t)luaL_checkinteger(L, 2)) != 0 ? kf_raise_errno(L, "write", path) : 0;
 }
 
 static int fs_real_path(lua_State *L) {
@@ -198,17 +211,9 @@ static int fs_real_path(lua_State *L) {
 void kf_open_files(lua_State *L) {
     static const luaL_Reg none[] = {{0}};
     static const luaL_Reg functions[] = {
-        {"read", fs_read},
-        {"write", fs_write},
-        {"append", fs_append},
-        {"sync", fs_sync},
-        {"rename", fs_rename},
-        {"remove", fs_remove},
-        {"make_folder", fs_make_folder},
-        {"list", fs_list},
-        {"stat", fs_stat},
-        {"real_path", fs_real_path},
-        {0},
+        {"read", fs_read},     {"write", fs_write},       {"append", fs_append},           {"sync", fs_sync},
+        {"rename", fs_rename}, {"remove", fs_remove},     {"make_folder", fs_make_folder}, {"list", fs_list},
+        {"stat", fs_stat},     {"set_mode", fs_set_mode}, {"real_path", fs_real_path},     {0},
     };
     kf_new_class(L, FILE_TYPE, none, file_close);
     kf_new_class(L, LISTING_TYPE, none, listing_close);

@@ -27,6 +27,8 @@ bool kf_swap_files(const char *a, const char *b) {
 
 void kf_close_from(int first) { closefrom(first); }
 
+void kf_widen_pipe(int fd, int size) { fcntl(fd, F_SETPIPE_SZ, size); }
+
 static bool read_small(const char *path, char *text, size_t size) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return false;

@@ -13,6 +13,7 @@ void kf_die_with_parent(void);
 void kf_kill_children(void);
 bool kf_swap_files(const char *a, const char *b);
 void kf_close_from(int first);
+void kf_widen_pipe(int fd, int size);
 
 /* When a live process started, in ticks since boot, which tells it from a later one with its pid. Else 0. */
 unsigned long long kf_process_start(pid_t pid);

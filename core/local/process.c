@@ -3,6 +3,7 @@
 #include "data/error.h"
 #include "local/local.h"
 #include "loop/descriptor.h"
+#include "stream/stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -98,13 +99,29 @@ static int spawn(process *p, const posix_spawn_file_actions_t *actions, char **c
     return problem;
 }
 
-/* Pushes the process and its socket. `lock` is -1 for a child that is no supervisor. */
-static int start(lua_State *L, int lock, bool keeps_input) {
+typedef struct launch {
+    bool is_supervisor, keeps_input;
+    int lock;                /* -1 for none */
+    kf_descriptor *pipes[3]; /* for its standard descriptors; NULL for none */
+} launch;
+
+static int add_pipes(posix_spawn_file_actions_t *actions, const launch *how) {
+    int problem = 0;
+    for (int i = 0; i < 3 && !problem; i++) {
+        if (!how->pipes[i]) continue;
+        fcntl(how->pipes[i]->fd, F_SETFL, 0); /* a program expects them to block */
+        problem = posix_spawn_file_actions_adddup2(actions, how->pipes[i]->fd, i);
+    }
+    return problem;
+}
+
+/* Pushes the process and its socket. */
+static int start(lua_State *L, launch how) {
     luaL_argcheck(L, lua_istable(L, COMMAND) && lua_rawlen(L, COMMAND) > 0, COMMAND, "a command is needed");
     luaL_checktype(L, ENVIRONMENT, LUA_TTABLE);
     char **command = push_vector(L, COMMAND, 0), **environment = push_environment(L);
     process *p = kf_new_object(L, sizeof *p, 1, PROCESS_TYPE);
-    p->supervised = lock >= 0;
+    p->supervised = how.is_supervisor;
     p->socket = kf_descriptor_new(L, KF_SOCKET_TYPE);
     lua_pushvalue(L, -1);
     lua_setiuservalue(L, -3, 1);
@@ -116,18 +133,20 @@ static int start(lua_State *L, int lock, bool keeps_input) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     /* The lock is moved clear first, as it might have the channel's number. */
-    int spare = p->supervised ? fcntl(lock, F_DUPFD_CLOEXEC, SUPERVISOR_LOCK + 1) : -1;
-    int problem = p->supervised && spare < 0 ? errno : 0;
+    int spare = how.lock >= 0 ? fcntl(how.lock, F_DUPFD_CLOEXEC, SUPERVISOR_LOCK + 1) : -1;
+    int problem = how.lock >= 0 && spare < 0 ? errno : 0;
+    if (!problem) problem = add_pipes(&actions, &how);
     if (!problem)
         problem = posix_spawn_file_actions_adddup2(&actions, ends[1], p->supervised ? SUPERVISOR_CHANNEL : 1);
-    if (p->supervised && !problem)
-        problem = posix_spawn_file_actions_adddup2(&actions, spare, SUPERVISOR_LOCK);
-    if (!keeps_input && !problem)
+    if (spare >= 0 && !problem) problem = posix_spawn_file_actions_adddup2(&actions, spare, SUPERVISOR_LOCK);
+    if (!how.keeps_input && !problem)
         problem = posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
     if (!problem) problem = spawn(p, &actions, command, environment);
     posix_spawn_file_actions_destroy(&actions);
     if (spare >= 0) close(spare);
     close(ends[1]);
+    for (int i = 0; i < 3; i++)
+        if (how.pipes[i]) kf_descriptor_close(how.pipes[i]);
     if (!problem) return 2;
     kf_descriptor_close(p->socket);
     return kf_raise(L, problem == ENOENT ? "NotFound" : "Unavailable", "cannot start %s: %s", *command,
@@ -135,14 +154,28 @@ static int start(lua_State *L, int lock, bool keeps_input) {
 }
 
 /* process.start(command, environment, [keeps_input]) -> process, the socket that is its standard output */
-static int process_start(lua_State *L) { return start(L, -1, lua_toboolean(L, OPTION)); }
+static int process_start(lua_State *L) {
+    return start(L, (launch){.keeps_input = lua_toboolean(L, OPTION), .lock = -1});
+}
 
 /* process.supervise(command, environment, lock) -> process, its channel: see supervisor/main.c */
-static int process_supervise(lua_State *L) { return start(L, kf_check_lock(L, OPTION), true); }
+static int process_supervise(lua_State *L) {
+    return start(L, (launch){.is_supervisor = true, .keeps_input = true, .lock = kf_check_lock(L, OPTION)});
+}
+
+/* process.attach(command, environment, [stdin], stdout, stderr) -> the same, for a supervisor with those
+ * pipes */
+static int process_attach(lua_State *L) {
+    launch how = {.is_supervisor = true, .keeps_input = !lua_isnil(L, OPTION), .lock = -1};
+    for (int i = how.keeps_input ? 0 : 1; i < 3; i++)
+        how.pipes[i] = luaL_checkudata(L, OPTION + i, KF_PIPE_TYPE);
+    return start(L, how);
+}
 
 void kf_open_process(lua_State *L) {
     static const luaL_Reg methods[] = {{"reap", process_reap}, {"close", process_close}, {0}};
-    static const luaL_Reg functions[] = {{"start", process_start}, {"supervise", process_supervise}, {0}};
+    static const luaL_Reg functions[] = {
+        {"start", process_start}, {"supervise", process_supervise}, {"attach", process_attach}, {0}};
     kf_new_class(L, PROCESS_TYPE, methods, process_close);
     kf_set_library(L, "process", functions);
 }

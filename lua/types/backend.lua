@@ -56,11 +56,16 @@
 ---@field namespace string The default one.
 ---@field parallelism integer The default for a fan-out.
 ---@field needs_image? boolean
+---@field is_sandboxed? boolean Its client must not touch this machine's files, or listen.
+---@field log kflua.Log
+---@field forwards table<kflua.Forward, true> Those that are open. They close with it.
 ---@field resources fun(self: kflua.Backend, refresh?: boolean): kflua.Resource[] Preferred versions come first.
 ---@field schemas_of fun(self: kflua.Backend, resource: kflua.Resource): table? The OpenAPI schemas of its group.
 ---@field request fun(self: kflua.Backend, request: kflua.Request): table The caller owns the reply.
 ---@field watch fun(self: kflua.Backend, request: kflua.Request): kflua.Stream<kflua.WatchEvent>
 ---@field logs fun(self: kflua.Backend, request: kflua.Request): kflua.Stream<string> Pieces of text, cut anywhere.
+---@field exec fun(self: kflua.Backend, request: kflua.Request, pipes: kflua.Pipes): integer Gives the exit code, and closes the pipes.
+---@field forward fun(self: kflua.Backend, request: kflua.Request, port: integer): fun(socket: kflua.core.Socket) That serves one connection.
 ---@field check_pod fun(self: kflua.Backend, spec: table): string? Why it cannot run such a pod.
 ---@field workspace fun(self: kflua.Backend, run_id: string, claim?: string): kflua.Workspace?
 ---@field has_running? fun(self: kflua.Backend, run_id: string): boolean Where jobs depend on their driver's process.

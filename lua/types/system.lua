@@ -67,7 +67,8 @@
 ---@field remove fun(path: string)
 ---@field make_folder fun(path: string, mode?: integer)
 ---@field list fun(folder: string): string[]?
----@field stat fun(path: string): ("file"|"folder"|"other")?, integer, integer, integer Size, mode and time follow.
+---@field stat fun(path: string, sees_links?: boolean): ("file"|"folder"|"link"|"other")?, integer, integer, integer Size, mode and time follow.
+---@field set_mode fun(path: string, mode: integer)
 ---@field real_path fun(path: string): string?
 ---@field lock fun(path: string): kflua.core.Lock
 ---@field watch fun(path: string, signal: kflua.core.Signal): kflua.Closable
@@ -78,6 +79,7 @@
 
 ---@class kflua.core.process
 ---@field start fun(command: string[], environment: string[], keeps_input?: boolean): kflua.core.Process, kflua.core.Socket
+---@field attach fun(command: string[], environment: string[], stdin?: kflua.core.Pipe, stdout: kflua.core.Pipe, stderr: kflua.core.Pipe): kflua.core.Process, kflua.core.Socket
 ---@field supervise fun(command: string[], environment: string[], lock: kflua.core.Lock): kflua.core.Process, kflua.core.Socket
 
 ---@class kflua.core.system

@@ -38,7 +38,7 @@ need_conda() {
 
 need_toolchain() {
     need_packages gcc libc6-dev make cmake pkg-config lua5.4 liblua5.4-dev libcurl4-openssl-dev libssl-dev \
-        libyaml-dev libuv1-dev libpcre2-dev lua-cjson lua-argparse python3
+        libyaml-dev libuv1-dev libpcre2-dev libwslay-dev libarchive-dev lua-cjson lua-argparse python3
 }
 
 need_kubernetes() {

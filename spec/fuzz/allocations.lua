@@ -149,4 +149,39 @@ function workloads.cache()
   end
 end
 
+function workloads.streams()
+  local core = require "kflua.core"
+  local function serve(listener)
+    local socket = listener:accept()
+    pcall(function()
+      socket:read()
+      socket:write("HTTP/1.1 101 OK\r\n\r\n\137\0\130\3\1ab\130\3\3{}\136\0")
+    end)
+    socket:close()
+  end
+  return function()
+    local listener, port = core.listen("127.0.0.1", 0)
+    core.spawn("daemon", pcall, serve, listener)
+    local session <close> = core.http_session { proxy = "" }
+    local transfer <close> = session:start("GET", "http://127.0.0.1:" .. port, { "A: b" }, nil, 0.5, true, true)
+    assert(transfer:status() == 101)
+    local input, feeder = core.stream.pipe()
+    local output, stdout = core.stream.pipe()
+    local _, stderr = core.stream.pipe()
+    feeder:write("input")
+    assert(core.stream.exec(transfer, input, stdout, stderr) == "{}" and output:read() == "ab")
+  end
+end
+
+function workloads.archives()
+  local core = require "kflua.core"
+  local folder = "build-fuzz/unpacked"
+  core.fs.remove(folder)
+  core.fs.make_folder(folder)
+  return function()
+    local reader, writer = core.stream.pipe()
+    assert(core.stream.pack("cmake", writer) and core.stream.unpack(folder, reader))
+  end
+end
+
 return workloads[...]()

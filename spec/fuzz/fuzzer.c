@@ -36,6 +36,8 @@ static int watch_lines(lua_State *L) {
     return 1;
 }
 
+void fuzz_open_streams(lua_State *L);
+
 static void check(int status) {
     if (status == LUA_OK) return;
     fprintf(stderr, "%s\n", luaL_tolstring(state, -1, NULL));
@@ -47,6 +49,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     state = luaL_newstate();
     luaL_openlibs(state);
     kflua_open(state);
+    fuzz_open_streams(state);
     check(luaL_loadfile(state, "spec/fuzz/targets.lua"));
     lua_pushcfunction(state, watch_lines);
     check(lua_pcall(state, 1, 1, 0));

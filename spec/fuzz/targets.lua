@@ -217,6 +217,55 @@ targets.record = {
   end,
 }
 
+--- A parser of spec/fuzz/streams.c must give the same, in whatever pieces its bytes arrive.
+local function check_pieces(parse, input, ...)
+  local whole = { parse(input, #input + 1, ...) }
+  assert(core.equal(whole, { parse(input, 1, ...) }) and core.equal(whole, { parse(input, 7, ...) }))
+end
+
+targets.upgrade = {
+  "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n\130\1\1",
+  "HTTP/1.1 403 Forbidden\r\nContent-Length: 2\r\n\r\n{}",
+  "HTTP/1.0 500 No\nTransfer-Encoding: chunked\n\n2\r\nab\r\n1;x\r\nc\r\n0\r\n\r\n",
+  check = function(input) check_pieces(require("fuzz.streams").reply, input) end,
+}
+
+targets.channels = {
+  "\130\1\1\130\3\1ab\2\2\2c\137\1p\128\1d\130\3\3{}\136\2\3\232",
+  "\130\3\0P\0\130\3\1P\0\130\126\0\127\0" .. ("x"):rep(126) .. "\130\127\0\0\0\0\1\0\0\1",
+  check = function(input)
+    check_pieces(require("fuzz.streams").channels, input, false)
+    check_pieces(require("fuzz.streams").channels, input, true)
+  end,
+}
+
+local tar = dofile "spec/support/tar.lua"
+
+--- Each line is an entry: its type, its name and its link. Bytes after an empty line are added as they are.
+targets.archive = {
+  "5 ./ \n0 ./a/b \n2 l ..\n1 h a/b\n0 l/x \n",
+  "2 l ../outside\n1 h l\n5 h/ \n",
+  "1 h ../outside/kept\n0 ../x \n\n" .. tar.entry("x", "p", "", "12 path=a/b\n"),
+  check = function(input)
+    local root, entries = os.getenv("FUZZ_CORPUS") .. ".work", {}
+    local lines, rest = input:match("^(.-\n)\n(.*)$")
+    for kind, name, link in (lines or input):gmatch("(.) ([^ \n]*) ([^\n]*)\n") do
+      if #entries < 20 then entries[#entries + 1] = tar.entry(kind, name:sub(1, 100), link:sub(1, 100), "") end
+    end
+    core.fs.remove(root)
+    core.fs.make_folder(root .. "/inside")
+    core.fs.make_folder(root .. "/outside")
+    core.fs.write(root .. "/outside/kept", "kept")
+    local reader <close>, writer = core.stream.pipe()
+    writer:write(table.concat(entries) .. (rest or "") .. tar.END)
+    writer:close()
+    local ok, err = pcall(core.stream.unpack, root .. "/inside", reader)
+    assert(ok or core.is_error(err, "Invalid") or core.is_error(err, "Storage"), err)
+    assert(#core.fs.list(root) == 2 and #core.fs.list(root .. "/outside") == 1)
+    assert(core.fs.read(root .. "/outside/kept") == "kept")
+  end,
+}
+
 local target = targets[os.getenv("FUZZ_TARGET")] or error("there is no such target", 0)
 for i, seed in ipairs(target) do
   core.fs.write(("%s/seed-%d"):format(os.getenv("FUZZ_CORPUS"), i), seed)

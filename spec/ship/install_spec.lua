@@ -79,7 +79,17 @@ describe("the Debian package", function()
   it("names its dependencies, and runs", function()
     local _, sh = sandbox()
     local depends = sh 'cpack --config "$BUILD/CPackConfig.cmake" >&2; dpkg-deb -f kflua_*.deb Depends'
-    for _, name in ipairs { "lua-argparse", "lua-cjson", "libcurl4", "libuv1", "libyaml", "liblua5.4", "libpcre2" } do
+    for _, name in ipairs {
+      "lua-argparse",
+      "lua-cjson",
+      "libcurl4",
+      "libuv1",
+      "libyaml",
+      "liblua5.4",
+      "libpcre2",
+      "libwslay1",
+      "libarchive13",
+    } do
       expect.contains(depends, name)
     end
     assert.equal("7\n", sh 'dpkg-deb -x kflua_*.deb "$PREFIX"; "$PREFIX/usr/bin/kflua" p.lua')

@@ -7,7 +7,11 @@
  *   K  kill it
  * When the command has ended, "CODE TIME [PROBLEM]" goes to the socket. The next R shows that kflua has
  * stored that. If the socket ends first, it goes to the status file, for whoever resumes the run. There is no
- * status if the command died with kflua. Descriptor 4 is a lock, held until all is over. */
+ * status if the command died with kflua. Descriptor 4 is a lock, held until all is over.
+ *
+ * With the argument "attached" it runs one command, for exec, with its own standard descriptors: the order
+ * names no files. If that leaves processes behind, a "+" follows the report, and they live until the socket
+ * ends. */
 #include "local/linux.h"
 
 #include <errno.h>
@@ -73,6 +77,7 @@ static bool read_job(job *j, char **inherited) {
 }
 
 static bool redirect(const char *log) {
+    if (!*log) return true;
     int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
     int output = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     return input >= 0 && output >= 0 && dup2(input, 0) >= 0 && dup2(output, 1) >= 0 && dup2(output, 2) >= 0;
@@ -120,17 +125,37 @@ static void kill_descendants(void) {
     }
 }
 
-static void run(job *j, const sigset_t *mask) {
-    pid_t command = start(j, mask);
-    int code = command < 0 ? CANNOT_START : await_exit(command, mask), problem = j->problem;
-    kill_descendants();
-    if (code == NO_STATUS) return;
+static void report(job *j, int code, const char *ending) {
+    int problem = j->problem;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    snprintf(j->report, sizeof j->report, "%d %lld.%06ld %.300s%s%s\n", code, (long long)now.tv_sec,
+    snprintf(j->report, sizeof j->report, "%d %lld.%06ld %.300s%s%s\n%s", code, (long long)now.tv_sec,
              now.tv_nsec / 1000, problem ? j->strings[j->stage] : "", problem ? ": " : "",
-             problem ? strerror(problem) : "");
+             problem ? strerror(problem) : "", ending);
     send(CHANNEL, j->report, strlen(j->report), MSG_NOSIGNAL);
+}
+
+static void run(job *j, const sigset_t *mask) {
+    pid_t command = start(j, mask);
+    int code = command < 0 ? CANNOT_START : await_exit(command, mask);
+    kill_descendants();
+    if (code != NO_STATUS) report(j, code, "");
+}
+
+static bool has_children(void) {
+    pid_t pid;
+    while ((pid = waitpid(-1, NULL, WNOHANG)) > 0) continue;
+    return pid == 0;
+}
+
+static void run_attached(job *j, const sigset_t *mask) {
+    pid_t command = start(j, mask);
+    redirect("/dev/null"); /* the pipes are the command's alone */
+    int code = command < 0 ? CANNOT_START : await_exit(command, mask);
+    bool leaves_some = code != NO_STATUS && has_children();
+    if (code != NO_STATUS) report(j, code, leaves_some ? "+" : "");
+    if (leaves_some) await_exit(command, mask);
+    kill_descendants();
 }
 
 static void leave_status(const job *j) {
@@ -140,15 +165,16 @@ static void leave_status(const job *j) {
     if (fd >= 0 && write(fd, j->report, size) != (ssize_t)size) unlink(j->strings[STATUS]);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    bool is_attached = argc > 1 && strcmp(argv[1], "attached") == 0;
     if (fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) != 0) {
         fputs("kflua-supervisor is started by kflua, and is of no use alone\n", stderr);
         return 2;
     }
     fcntl(LOCK, F_SETFD, FD_CLOEXEC);
     kf_close_from(LOCK + 1);
-    redirect("/dev/null"); /* so that it holds no pipe of kflua's open */
-    setsid();              /* so that Ctrl-C reaches kflua alone */
+    if (!is_attached) redirect("/dev/null"); /* so that it holds no pipe of kflua's open */
+    setsid();                                /* so that Ctrl-C reaches kflua alone */
     kf_adopt_orphans();
     sigset_t blocked, mask;
     sigemptyset(&blocked);
@@ -162,7 +188,11 @@ int main(void) {
         if (order != 'R') continue; /* it was meant for a command that has ended */
         forget(&latest);
         if (!read_job(&latest, inherited)) break;
-        run(&latest, &mask);
+        if (is_attached) {
+            run_attached(&latest, &mask);
+        } else {
+            run(&latest, &mask);
+        }
         environ = inherited;
     }
     leave_status(&latest);

@@ -81,6 +81,8 @@ function DryRun:wrap(backend, offline)
   if offline then
     own.watch, own.logs, own.resources = refuse, refuse, refuse
   end
+  function own.exec() self:stop("to run a command in a pod") end
+  function own.forward() self:stop("to reach a pod's port") end
   function own.request(_, request)
     local verb = request.verb
     if verb == "get" or verb == "list" or tables.dig(request.query, "dryRun") then

@@ -481,6 +481,44 @@ function Client:wait(kind, name, options)
   return require("kflua.kube.selection").wait(backend, request, checked, wait_one)
 end
 
+--- Calls a function of kflua.kube.streams, which few programs need.
+---@param self kflua.Client
+---@param method string
+---@param pod any
+---@param options any
+---@param ... any
+---@return any
+local function streaming(self, method, pod, options, ...)
+  local function prepare_pod(schema) return prepare_one(self, method, "pods", pod, options, schema) end
+  return require("kflua.kube.streams")[method](tables.dig(self, "backend"), prepare_pod, ...)
+end
+
+---@param pod string
+---@param argv (string|number)[]
+---@param options? kflua.ExecOptions
+---@return kflua.ExecResult
+function Client:exec(pod, argv, options) return streaming(self, "exec", pod, options, argv) end
+
+---@param pod string
+---@param from string
+---@param to string
+---@param options? { namespace?: string, container?: string }
+function Client:copy_to(pod, from, to, options) streaming(self, "copy_to", pod, options, from, to) end
+
+---@param pod string
+---@param from string
+---@param to string
+---@param options? { namespace?: string, container?: string }
+function Client:copy_from(pod, from, to, options) streaming(self, "copy_from", pod, options, from, to) end
+
+---@param pod string
+---@param port integer
+---@param options? { namespace?: string, local_port?: integer }
+---@return kflua.Forward
+function Client:forward(pod, port, options) return streaming(self, "forward", pod, options, port) end
+
+check.methods(Client, "client", "exec copy_to copy_from forward")
+
 --- Drops the connections of kube.connect. Those of a run close with the run.
 function Client:close()
   if self.owns_backend then self.backend:close() end

@@ -7,6 +7,7 @@ local tasks = require "kflua.task"
 
 ---@class kflua.Cluster: kflua.Backend
 ---@field private connection kflua.core.Connection
+---@field private request_timeout number
 ---@field private discovered? kflua.Resource[]
 ---@field private schemas table<string, table|false>
 local Cluster = { name = "cluster", parallelism = 100, needs_image = true }
@@ -19,10 +20,23 @@ Cluster.__index = Cluster
 function Cluster.open(config, settings, log)
   local connection, address = connect(config, settings, log)
   local namespace = settings.namespace or config.namespace
-  return setmetatable({ connection = connection, title = address, namespace = namespace, schemas = {} }, Cluster)
+  return setmetatable({
+    connection = connection,
+    title = address,
+    namespace = namespace,
+    log = log,
+    request_timeout = settings.request_timeout,
+    schemas = {},
+    forwards = {},
+  }, Cluster)
 end
 
-function Cluster:close() self.connection:close() end
+function Cluster:close()
+  for forward in pairs(self.forwards) do
+    forward:close()
+  end
+  self.connection:close()
+end
 
 ---@param refresh? boolean
 ---@return kflua.Resource[]
@@ -54,6 +68,31 @@ function Cluster:watch(request) return self.connection:watch(request) end
 ---@param request kflua.Request
 ---@return kflua.Stream<string>
 function Cluster:logs(request) return self.connection:logs(request) end
+
+--- A command starts as soon as its request arrives, so one that may have arrived is not repeated.
+---@param request kflua.Request
+---@param headers string[]
+---@return kflua.core.Transfer
+function Cluster:upgrade(request, headers)
+  local own = {
+    upgrade = true,
+    accept = "application/json, */*", -- the kubelet has no JSON to offer
+    headers = headers,
+    once = request.subresource == "exec",
+    stream_seconds = self.request_timeout,
+  }
+  return self.connection:open(tables.merge(request, own))
+end
+
+---@param request kflua.Request
+---@param pipes kflua.Pipes
+---@return integer exit_code
+function Cluster:exec(request, pipes) return require("kflua.kube.websocket").exec(self, request, pipes) end
+
+---@param request kflua.Request
+---@param port integer
+---@return fun(socket: kflua.core.Socket) serve
+function Cluster:forward(request, port) return require("kflua.kube.websocket").forward(self, request, port) end
 
 ---@param spec table
 ---@return string? problem

@@ -77,6 +77,7 @@ function Session:open(chosen)
       self.log:write("info", "no cluster is configured, so this is the local backend")
     end
   end
+  backend.is_sandboxed = chosen.sandbox
   self.opened[#self.opened + 1] = backend
   if self.dry_run then backend = self.dry_run:wrap(backend, chosen.offline) end
   if #self:policies() > 0 then backend = require("kflua.session.policy.guard")(backend, self:policies(), self.log) end

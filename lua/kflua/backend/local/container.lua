@@ -80,25 +80,54 @@ local function write_files(store, pod, source, mount, target)
 end
 
 --- A scratch folder stands in for a working directory that is unset, or that has something mounted in it.
+---@param spec table
+---@param folder string
+---@return string
+local function working_folder(spec, folder)
+  for _, mount in ipairs(spec.volumeMounts or {}) do
+    if validate.place_of(spec, mount) then return folder end
+  end
+  return spec.workingDir or folder
+end
+
 ---@param store kflua.Store
 ---@param pod table
 ---@param spec table
 ---@param folder string
----@return string
-local function working_folder(store, pod, spec, folder)
-  local is_scratch = not spec.workingDir
+local function mount_volumes(store, pod, spec, folder)
   for _, mount in ipairs(spec.volumeMounts or {}) do
     local place, source = validate.place_of(spec, mount), tables.named(pod.spec.volumes, mount.name).configMap
-    is_scratch = is_scratch or place ~= nil
     if place and source then
       write_files(store, pod, source, mount, folder .. "/" .. place)
     elseif place then
       core.fs.make_folder(folder .. "/" .. place)
     end
   end
-  if not is_scratch then return spec.workingDir end
-  core.fs.make_folder(folder)
-  return folder
+end
+
+---@param strings string[] Those of an order, up to the command's last word.
+---@param variables table<string, string>
+---@param work string
+---@return string[]
+local function with_variables(strings, variables, work)
+  variables.PWD = variables.PWD or work
+  for name, value in pairs(variables) do
+    strings[#strings + 1] = name .. "=" .. value
+  end
+  return strings
+end
+
+--- The strings of the order that runs a command beside a container's own.
+---@param node kflua.Node
+---@param pod table
+---@param spec table
+---@param command string[]
+---@return string[]
+function container.exec_strings(node, pod, spec, command)
+  local folder = node:folder_of(pod)
+  local work = working_folder(spec, folder)
+  local strings = tables.append({ "", "", work, tostring(#command) }, command)
+  return with_variables(strings, variables_of(pod, spec, folder), work)
 end
 
 --- Raises text if the container cannot be set up.
@@ -108,18 +137,16 @@ end
 ---@return kflua.Supervisor
 function container.start(node, pod, spec)
   local folder = node:folder_of(pod)
-  local variables, work = variables_of(pod, spec, folder), working_folder(node.store, pod, spec, folder)
+  local variables, work = variables_of(pod, spec, folder), working_folder(spec, folder)
+  mount_volumes(node.store, pod, spec, folder)
+  if work == folder then core.fs.make_folder(folder) end
   local arguments = tables.append(tables.append({}, spec.command), spec.args)
   local strings =
     { layout.file(folder, spec.name, "status"), layout.file(folder, spec.name, "log"), work, tostring(#arguments) }
   for _, argument in ipairs(arguments) do
     strings[#strings + 1] = expand(argument, variables)
   end
-  variables.PWD = variables.PWD or work
-  for name, value in pairs(variables) do
-    strings[#strings + 1] = name .. "=" .. value
-  end
-  return node.supervisors:run(strings)
+  return node.supervisors:run(with_variables(strings, variables, work))
 end
 
 --- The termination message. It may be no plain file, and reading a pipe would block for ever. If it cannot be read, the

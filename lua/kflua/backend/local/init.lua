@@ -46,6 +46,8 @@ function Local.open(settings, log)
     runs_images = settings.backend == "local",
     watches = {},
     ports = {},
+    forwards = {},
+    log = log,
   }, Local)
   self.owners = Owners.new(self.store, SERVED)
   self.node = Node.new(self.store, {
@@ -68,6 +70,9 @@ function Local.open(settings, log)
 end
 
 function Local:close()
+  for forward in pairs(self.forwards) do
+    forward:close()
+  end
   self.node:close()
   self.store:close()
 end
@@ -309,6 +314,23 @@ function Local:watch(request)
 end
 
 Local.logs = streams.logs
+
+---@param request kflua.Request
+---@param pipes kflua.Pipes
+---@return integer exit_code
+function Local:exec(request, pipes) return require "kflua.backend.local.exec"(self, request, pipes) end
+
+--- Local pods listen on this machine.
+---@param request kflua.Request
+---@param port integer
+---@return fun(socket: kflua.core.Socket) serve
+function Local:forward(request, port)
+  return function(socket)
+    if Node.has_ended(self:get(request)) then status.raise(400, "BadRequest", "pod %s has ended", request.name) end
+    local _, is_cut = core.stream.forward(port, socket)
+    if is_cut then error(core.error("Unavailable", "the connection was refused or reset")) end
+  end
+end
 
 ---@param spec table
 ---@return string? problem

@@ -18,7 +18,7 @@ Supervisors.__index = Supervisors
 
 --- Beside this code in a build tree, beside the module in a rock, and in libexec once installed.
 ---@return string
-local function find_program()
+function Supervisors.find_program()
   local folder = files.folder_of(core.system.own_file() or ".")
   for _, place in ipairs { "", "/../lib/lua/5.4", "/../libexec/kflua", "/../../libexec/kflua", "/../../../libexec/kflua" } do
     local path = folder .. place .. "/kflua-supervisor"
@@ -30,7 +30,7 @@ end
 ---@param lock kflua.core.Lock Each of them holds it.
 ---@return kflua.Supervisors
 function Supervisors.new(lock)
-  return setmetatable({ program = find_program(), lock = lock, all = {}, idle = {} }, Supervisors)
+  return setmetatable({ program = Supervisors.find_program(), lock = lock, all = {}, idle = {} }, Supervisors)
 end
 
 ---@param supervisor kflua.Supervisor
@@ -39,13 +39,19 @@ function Supervisors:dismiss(supervisor)
   supervisor.process:close()
 end
 
----@param strings string[] Those of an order to run.
----@return kflua.Supervisor
-function Supervisors:run(strings)
+---@param strings string[]
+---@return string order To run what they describe.
+function Supervisors.order(strings)
   for _, text in ipairs(strings) do
     if text:find("\0", 1, true) then error("arguments and variables must be text without a NUL", 0) end
   end
-  local order = ("c1s4"):pack("R", table.concat(strings, "\0") .. "\0")
+  return ("c1s4"):pack("R", table.concat(strings, "\0") .. "\0")
+end
+
+---@param strings string[] Those of an order to run.
+---@return kflua.Supervisor
+function Supervisors:run(strings)
+  local order = Supervisors.order(strings)
   while self.idle[1] do
     local supervisor = table.remove(self.idle)
     if supervisor.channel:write(order) then return supervisor end

@@ -1,0 +1,130 @@
+/* Packing and unpacking, each in a thread of its own: libarchive and the disk both block. */
+#include "data/class.h"
+#include "data/error.h"
+#include "stream/archive.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define ARCHIVER_TYPE "kflua.stream.archiver"
+
+enum { PATH = 1, PIPE, ARCHIVER }; /* stack slots */
+
+typedef struct archiver {
+    kf_descriptor
+        control; /* a socket whose peer is `archive.stop`. Each side closes its end to tell the other */
+    pthread_t thread;
+    bool is_running;
+    void (*work)(kf_archive *);
+    kf_archive archive;
+} archiver;
+
+bool kf_archive_fail(kf_archive *a, kf_archive_state state, const char *format, ...) {
+    if (a->state != KF_ARCHIVE_WHOLE) return false;
+    a->state = state;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(a->problem, sizeof a->problem, format, arguments); /* NOLINT(clang-analyzer-valist.*) */
+    va_end(arguments);
+    return false;
+}
+
+bool kf_archive_await(kf_archive *a, short events) {
+    struct pollfd both[] = {{.fd = a->stop, .events = POLLIN}, {.fd = a->pipe, .events = events}};
+    poll(both, 2, -1);
+    return !both[0].revents || kf_archive_fail(a, KF_ARCHIVE_CUT, "it was called off");
+}
+
+static void *work(void *data) {
+    archiver *self = data;
+    self->work(&self->archive);
+    shutdown(self->archive.stop, SHUT_WR);
+    return NULL;
+}
+
+static void join(archiver *self) {
+    if (self->control.fd >= 0) shutdown(self->control.fd, SHUT_WR);
+    if (self->is_running) pthread_join(self->thread, NULL);
+    self->is_running = false;
+}
+
+static int archiver_close(lua_State *L) {
+    archiver *self = lua_touserdata(L, 1);
+    kf_archive *a = &self->archive;
+    join(self);
+    kf_descriptor_close(&self->control);
+    if (a->pipe >= 0) close(a->pipe);
+    if (a->stop >= 0) close(a->stop);
+    a->pipe = a->stop = -1;
+    kf_bytes_free(&a->folders);
+    return 0;
+}
+
+static int await_k(lua_State *L, int status, lua_KContext ctx) {
+    (void)status;
+    archiver *self = lua_touserdata(L, ARCHIVER);
+    const kf_archive *a = &self->archive;
+    while (recv(self->control.fd, &(char){0}, 1, 0) < 0 && errno == EAGAIN)
+        kf_descriptor_await(L, &self->control, UV_READABLE, ctx, await_k);
+    join(self);
+    if (a->state == KF_ARCHIVE_INVALID) return kf_raise(L, "Invalid", "%s", a->problem);
+    if (a->state == KF_ARCHIVE_STORAGE) return kf_raise(L, "Storage", "%s", a->problem);
+    lua_pushboolean(L, a->state == KF_ARCHIVE_WHOLE);
+    lua_pushlstring(L, a->folders.data, a->folders.end);
+    return 2;
+}
+
+/* Signals are for the host's threads. */
+static int start_thread(archiver *self) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int problem = pthread_create(&self->thread, NULL, work, self);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    self->is_running = problem == 0;
+    return problem;
+}
+
+static int run(lua_State *L, void (*job)(kf_archive *)) {
+    static const char *const names[] = {KF_ARCHIVE_FUNCTIONS(KF_FUNCTION_NAME) NULL};
+    const char *path = luaL_checkstring(L, PATH);
+    lua_settop(L, PIPE);
+    archiver *self = kf_new_object(L, sizeof *self, 1, ARCHIVER_TYPE);
+    kf_archive *a = &self->archive;
+    self->control.fd = a->pipe = a->stop = -1;
+    kf_signal_init(&self->control.ready);
+    lua_toclose(L, ARCHIVER);
+    lua_pushvalue(L, PATH);
+    lua_setiuservalue(L, ARCHIVER, 1);
+    self->work = job;
+    a->path = path;
+    a->pipe = kf_take_descriptor(L, PIPE);
+    kf_load_library(L, "libarchive.so.13", names, &a->lib);
+
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) != 0)
+        return kf_raise(L, "Unavailable", "cannot make a socket: %s", uv_strerror(-errno));
+    self->control.fd = ends[0];
+    a->stop = ends[1];
+    int problem = start_thread(self);
+    if (problem) return kf_raise(L, "Unavailable", "cannot start a thread: %s", uv_strerror(-problem));
+    return await_k(L, LUA_OK, 0);
+}
+
+/* stream.pack(path, pipe) -> whether all of it was written */
+static int stream_pack(lua_State *L) { return run(L, kf_pack); }
+
+/* stream.unpack(folder, pipe) -> whether the archive was whole, and its folders as kf_archive has them */
+static int stream_unpack(lua_State *L) { return run(L, kf_unpack); }
+
+void kf_open_archiver(lua_State *L) {
+    static const luaL_Reg none[] = {{0}};
+    static const luaL_Reg functions[] = {{"pack", stream_pack}, {"unpack", stream_unpack}, {0}};
+    kf_new_class(L, ARCHIVER_TYPE, none, archiver_close);
+    kf_set_library(L, "stream", functions);
+}

@@ -1,0 +1,112 @@
+--- A cluster's exec and port forwarding: the handshake before core/stream takes over, and the meaning of its end.
+local core = require "kflua.core"
+local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local websocket = {}
+
+local V4, V5 = "v4.channel.k8s.io", "v5.channel.k8s.io"
+
+---@param transfer kflua.core.Transfer
+---@param name string
+---@return string?
+local function header(transfer, name)
+  local lines = transfer:headers(name)
+  return lines and lines[1]:match(":%s*(.-)%s*$")
+end
+
+---@param cluster kflua.Cluster
+---@param request kflua.Request
+---@param protocols string[] The best first.
+---@return kflua.core.Transfer
+local function open(cluster, request, protocols)
+  local key = core.base64_encode(core.sha256(core.random_hex(16)):sub(1, 16))
+  local transfer = cluster:upgrade(request, {
+    "Connection: Upgrade",
+    "Upgrade: websocket",
+    "Sec-WebSocket-Version: 13",
+    "Sec-WebSocket-Key: " .. key,
+    "Sec-WebSocket-Protocol: " .. table.concat(protocols, ", "),
+  })
+  if transfer:status() == 101 and header(transfer, "Sec-WebSocket-Accept") == core.stream.accept_key(key) then
+    for _, protocol in ipairs(protocols) do
+      if header(transfer, "Sec-WebSocket-Protocol") == protocol then return transfer end
+    end
+  end
+  transfer:close()
+  local problem = "%s, or a proxy before it, did not open a WebSocket with %s"
+  error(core.error("ServerError", problem:format(cluster.title, table.concat(protocols, " or "))))
+end
+
+--- Only v5 can end a command's input. With v4 a command that reads to the end would never finish, so it is not started.
+---@param cluster kflua.Cluster
+---@param request kflua.Request
+---@return kflua.core.Transfer
+local function open_with_input(cluster, request)
+  local ok, result = tasks.try(open, cluster, request, { V5 })
+  if ok then return result end
+  -- The container runtime refuses an unknown protocol with no Status.
+  if core.is_error(result, "Forbidden") and not result.from_server then
+    local hint = "%s: a command's input needs the protocol %s, which Kubernetes has from version 1.30"
+    result.message = hint:format(result.message:match("^(.-)%s*$"), V5)
+  end
+  error(result, 0)
+end
+
+---@param request kflua.Request
+---@return kflua.Error
+local function cut(request)
+  return core.error("Unavailable", ("the stream from the pod %s was cut before its end"):format(request.name))
+end
+
+---@param request kflua.Request
+---@param report string What came on the channel for the Status.
+---@return integer
+local function exit_code(request, report)
+  local ok, status = pcall(core.json.decode, report)
+  if not ok or type(status) ~= "table" then error(cut(request)) end
+  if status.status == "Success" then return 0 end
+  local cause = tables.dig(status, "details", "causes", 1)
+  if tables.dig(cause, "reason") == "ExitCode" then
+    local code = math.tointeger(tonumber(cause.message))
+    if code then return code end
+  end
+  local message = tostring(status.message):gsub("^.*unable to start container process: ", "")
+  error(core.error("ExecFailed", ("cannot run a command in the pod %s: %s"):format(request.name, message)))
+end
+
+---@param cluster kflua.Cluster
+---@param request kflua.Request
+---@param pipes kflua.Pipes
+---@return integer exit_code
+function websocket.exec(cluster, request, pipes)
+  local query = tables.merge(request.query, { stdin = pipes.stdin ~= nil, stdout = true, stderr = true })
+  request = tables.merge(request, { subresource = "exec", query = query })
+  local transfer <close> = pipes.stdin and open_with_input(cluster, request) or open(cluster, request, { V5, V4 })
+  return exit_code(request, (core.stream.exec(transfer, pipes.stdin, pipes.stdout, pipes.stderr)))
+end
+
+--- The WebSocket form of pods/portforward carries one connection, so each has its own.
+---@param cluster kflua.Cluster
+---@param request kflua.Request
+---@param port integer
+---@return fun(socket: kflua.core.Socket) serve
+function websocket.forward(cluster, request, port)
+  request = tables.merge(request, { subresource = "portforward" })
+  -- With no port, the request tests the right without connecting to anything in the pod.
+  local is_open, result = tasks.try(open, cluster, request, { V4 })
+  if is_open then
+    result:close()
+  elseif not core.is_error(result, "BadRequest") then
+    error(result, 0)
+  end
+  request.query = { ports = port }
+  return function(socket)
+    local transfer <close> = open(cluster, request, { V4 })
+    local problem, is_cut = core.stream.forward(transfer, socket)
+    if problem ~= "" then error(core.error("Unavailable", problem)) end
+    if is_cut then error(cut(request)) end
+  end
+end
+
+return websocket

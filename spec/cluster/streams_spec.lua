@@ -1,0 +1,86 @@
+local cluster = require "spec.support.cluster"
+local expect = require "spec.support.expect"
+local kf = require "kflua"
+local kube = require "kflua.kube"
+local proxy = require "spec.support.proxy"
+local shell = require "spec.support.shell"
+local streams = require "spec.support.streams"
+
+cluster.describe("node", "a stream", function()
+  local client, pod, box
+
+  lazy_setup(function()
+    client = cluster.namespace()
+    pod = streams.pod(client)
+  end)
+  lazy_teardown(function() client:delete("namespace", client.namespace) end)
+  before_each(function() box = shell.sandbox { file = "text" } end)
+
+  local function connect(own_cluster, user)
+    return kube.connect { kubeconfig = proxy.kubeconfig(box, own_cluster, user), namespace = client.namespace }
+  end
+
+  it("goes through the kubeconfig's proxy, with its server name and its login", function()
+    local front <close> = proxy.start()
+    local user = { ["client-certificate"] = proxy.file "pki/admin.crt", ["client-key"] = proxy.file "pki/admin.key" }
+    local own <close> = connect(
+      { server = "https://kubernetes.invalid", ["proxy-url"] = front.control, ["tls-server-name"] = "kubernetes" },
+      user
+    )
+    assert.equal("in", own:exec(pod, { "cat" }, { stdin = "in" }).stdout)
+    assert.equal(1, front.counts().tunnel)
+    local stranger <close> = connect({ ["tls-server-name"] = "other.invalid" }, user)
+    expect.raises("TLS", "cannot connect securely", stranger.exec, stranger, pod, { "true" })
+  end)
+
+  it("names the right that is missing", function()
+    local request = { apiVersion = "authentication.k8s.io/v1", kind = "TokenRequest", metadata = { name = "default" } }
+    local own <close> = connect(nil, { token = client:create(request, { subresource = "token" }).status.token })
+    expect.raises("Forbidden", "pods/exec", own.exec, own, pod, { "cat" }, { stdin = "in" })
+    expect.raises("Forbidden", "pods/exec", own.copy_to, own, pod, box.path .. "/file", "file")
+    expect.raises("Forbidden", "pods/exec", own.copy_from, own, pod, "file", box.path .. "/back")
+    expect.raises("Forbidden", "pods/portforward", own.forward, own, pod, 80)
+  end)
+
+  it("touches no file and no port of the host from the sandbox", function()
+    local options = { kubeconfig = cluster.kubeconfig, namespace = client.namespace }
+    local settings = require("kflua.session.settings").load(options)
+    settings.sandbox = true
+    local session = require("kflua.session").new(settings, require("kflua.base.log").new(function() end))
+    finally(function() session:close() end)
+    local own = session:client()
+    assert.equal("a\n", own:exec(pod, { "echo", "a" }).stdout)
+    expect.raises("Usage", "sandbox", own.copy_to, own, pod, box.path .. "/file", "file")
+    expect.raises("Usage", "sandbox", own.copy_from, own, pod, "/work", box.path .. "/back")
+    expect.raises("Usage", "sandbox", own.forward, own, pod, 80)
+  end)
+
+  it("that is forwarded ends with its run, and passes the policies", function()
+    local options =
+      { kubeconfig = cluster.kubeconfig, namespace = client.namespace, policies = { ["no-latest-tag"] = true } }
+    local port = kf.run(options, function()
+      assert.equal(0, kf.client():exec(pod, { "true" }).exit_code)
+      return kf.client():forward(pod, 80).port
+    end)
+    assert(require("kflua.core").listen("127.0.0.1", port)):close()
+  end)
+
+  it("loads its libraries only when they are needed, in a plain lua5.4", function()
+    box:write(
+      "p.lua",
+      [[
+      local client = require("kflua.kube").connect { kubeconfig = arg[1], namespace = arg[2] }
+      local function show()
+        local maps = io.open("/proc/self/maps"):read("a")
+        print(maps:find("libwslay") ~= nil, maps:find("libarchive") ~= nil)
+      end
+      client:get("pod", arg[3]) show()
+      client:exec(arg[3], { "true" }) show()
+      client:copy_to(arg[3], "file", "file") show()
+    ]]
+    )
+    local lua = os.getenv("KFLUA_TEST_LUA") or "lua5.4"
+    local result = box:spawn({ lua, "p.lua", cluster.kubeconfig, client.namespace, pod }):wait()
+    assert.equal("false\tfalse\ntrue\tfalse\ntrue\ttrue\n", result.stdout, result.stderr)
+  end)
+end)
