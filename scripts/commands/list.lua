@@ -67,9 +67,10 @@ return {
     local jobs = kf.jobs.list { all_namespaces = everywhere, type = args.type, mine = args.mine }
     kf.show(table.move(jobs, 1, #jobs, #runs + 1, table.move(runs, 1, #runs, 1, kf.list())), function()
       local tables = {}
-      tables[#tables + 1] = not args.type and (runs[1] or not jobs[1]) and tabulate(RUNS, runs, run_row, everywhere)
-        or nil
-      tables[#tables + 1] = (args.type or jobs[1]) and tabulate(JOBS, jobs, job_row, everywhere) or nil
+      if not args.type and (runs[1] or not jobs[1]) then
+        table.insert(tables, tabulate(RUNS, runs, run_row, everywhere))
+      end
+      if args.type or jobs[1] then table.insert(tables, tabulate(JOBS, jobs, job_row, everywhere)) end
       return table.concat(tables, "\n")
     end)
   end,

@@ -39,7 +39,8 @@ return {
   run = function(args)
     if args.since and args.since_time then error(kf.error("Usage", "--since rules out --since-time")) end
     io.stdout:setvbuf("full") -- so that the flush of each line is what fails
-    local tail = (args.tail or 0) > 0 and args.tail or nil
+    local tail
+    if (args.tail or 0) > 0 then tail = args.tail end
     local options = { tail = tail, container = args.container, follow = args.follow }
     if not args.type and kf.runs.exists(args.name) then
       if args.instance or args.since or args.since_time or args.timestamps then

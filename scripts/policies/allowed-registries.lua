@@ -10,17 +10,24 @@ local function in_full(image)
   return (first and "docker.io/" or "docker.io/library/") .. image
 end
 
+---@param image string
+---@param registries string[]
+---@return boolean
+local function is_from(image, registries)
+  for _, registry in ipairs(registries) do
+    local prefix = registry:gsub("/*$", "/", 1)
+    if in_full(image):sub(1, #prefix) == prefix then return true end
+  end
+  return false
+end
+
 ---@type kflua.PolicyScript
 return {
   settings = { registries = "list" },
   validate = function(_, ctx)
     for _, each in ipairs(ctx.containers) do
-      local image, is_allowed = each.container.image, false
-      for _, registry in ipairs(image and ctx.settings.registries or {}) do
-        local prefix = registry:gsub("/*$", "/", 1)
-        is_allowed = is_allowed or in_full(image):sub(1, #prefix) == prefix
-      end
-      if image and not is_allowed then
+      local image = each.container.image
+      if image and not is_from(image, ctx.settings.registries or {}) then
         ctx:deny(
           ("%s is not from %s"):format(image, table.concat(ctx.settings.registries, " or ")),
           each.field .. ".image"

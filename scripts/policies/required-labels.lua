@@ -5,8 +5,9 @@
 return {
   settings = { labels = "list" },
   validate = function(object, ctx)
+    if not ctx.pods[1] then return end
     local labels = (object.metadata or {}).labels or {}
-    for _, name in ipairs(ctx.pods[1] and ctx.settings.labels or {}) do
+    for _, name in ipairs(ctx.settings.labels or {}) do
       if (labels[name] or "") == "" then ctx:deny(("the label %s is required"):format(name), "metadata.labels") end
     end
   end,

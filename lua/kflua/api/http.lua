@@ -41,7 +41,8 @@ function http.request(given)
   local dry_run = run and run:session().dry_run
   if dry_run then return dry_run:unknown("the reply to a request") end
 
-  local body, lines = options.body or options.json ~= nil and core.json.encode(options.json) or nil, {}
+  local body, lines = options.body, {}
+  if not body and options.json ~= nil then body = core.json.encode(options.json) end
   local headers = { ["content-type"] = body and (options.body and "text/plain" or "application/json") }
   for name, value in pairs(options.headers or {}) do
     headers[name:lower()] = value

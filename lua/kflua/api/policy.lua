@@ -77,9 +77,10 @@ local function check_pipeline(session, path)
   local ok, err = run:execute(chunk)
   local dry_run = run:session().dry_run --[[@as kflua.DryRun]]
   if not ok and not core.is_error(err, "Denied") then error(err, 0) end
+  if not ok then tables.append(dry_run.violations, err.violations) end
   return {
     checked = #dry_run.manifests,
-    violations = tables.append(dry_run.violations, not ok and err.violations or nil),
+    violations = dry_run.violations,
     warnings = dry_run.warnings,
   }
 end

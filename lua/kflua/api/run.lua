@@ -55,7 +55,9 @@ local function standalone(options, fn, ...)
     display = display,
     show = function(manifest) io.stdout:write(format.manifests({ manifest }, chosen.output)) end,
   }
-  local _ <close> = own.progress and tables.closer(function() display:close() end) or nil
+  local _ <close> = tables.closer(function()
+    if own.progress then display:close() end
+  end)
   return tasks.unwrap(run:execute(fn --[[@as function]], ...))
 end
 

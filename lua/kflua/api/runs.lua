@@ -43,7 +43,9 @@ function runs.list(options)
   options = check.options("kf.runs.list", options, { all_namespaces = check.boolean, mine = check.boolean })
   local session = Session.current()
   local backend, me = session:backend(), options.mine and origin.person(session)
-  return tables.map(header.list(backend, not options.all_namespaces and backend.namespace or nil), function(object)
+  local namespace
+  if not options.all_namespaces then namespace = backend.namespace end
+  return tables.map(header.list(backend, namespace), function(object)
     if me and not origin.is_same_person(origin.of(object), me) then return nil end
     return header.summary(object, core.time.now())
   end)
@@ -131,14 +133,17 @@ function runs.get(id)
     namespace = backend.namespace,
     query = { labelSelector = ("%s,%s=%s"):format(KEYS.step, KEYS.run, id) },
   }
-  for _, pod in ipairs(run.finished_at and {} or (pages.all(backend, request, pod_status.trim))) do
-    local step = tables.dig(pod.metadata, "annotations", KEYS.step) or pod.metadata.labels[KEYS.step]
-    pods[step] = tables.append(pods[step] or {}, { pod })
+  if not run.finished_at then
+    for _, pod in ipairs((pages.all(backend, request, pod_status.trim))) do
+      local step = tables.dig(pod.metadata, "annotations", KEYS.step) or pod.metadata.labels[KEYS.step]
+      pods[step] = tables.append(pods[step] or {}, { pod })
+    end
   end
   local driver = run.state == "Waiting" and tables.dig(pods, require("kflua.record.naming").DRIVER_STEP, 1)
-  local why = driver and pod_status.of(driver).message
+  local why, message = driver and pod_status.of(driver).message, nil
+  if why then message = "its driver has not started: " .. why end
   return tables.merge(run, {
-    message = why and "its driver has not started: " .. why or nil,
+    message = message,
     params = core.json.decode(found.data.params or "{}"),
     steps = tables.map(
       history.order,
@@ -188,7 +193,8 @@ function runs.logs(id, options, fn)
     local history = Record.read(backend, found)
     local step = history.steps[checked.step]
     local unit = step and checked.index and step.units[checked.index]
-    return (not is_driven() or step and step.result or unit and unit.result and not unit.is_outdated) and history or nil
+    local has_result = step and step.result or unit and unit.result and not unit.is_outdated
+    if not is_driven() or has_result then return history end
   end)
 end
 
@@ -206,10 +212,9 @@ local function cancel_alone(backend, found, id)
   -- The record only tells of other kinds of object, so a damaged one does not keep a run from being deleted.
   local ok, history = tasks.try(Record.read, backend, found)
   if not ok and not core.is_error(history, "Invalid") then error(history, 0) end
-  local running = tables.map(
-    objects.list(session, id, ok and history or History.new()),
-    function(object) return object.running and object or nil end
-  )
+  local running = tables.map(objects.list(session, id, ok and history or History.new()), function(object)
+    if object.running then return object end
+  end)
   tasks.each(#running, 16, function(i) objects.delete(send, running[i]) end)
   lease:release { state = "Cancelled", message = "cancelled by `kflua cancel`", finished = core.time.format(nil, 3) }
 end

@@ -49,7 +49,7 @@ function Scripts.new(log) return setmetatable({ log = log, found = {} }, Scripts
 function Scripts.in_folder(folder)
   return tables.map(core.fs.list(folder), function(file)
     local name = not file:find("_spec%.lua$") and file:match("^([^.].*)%.lua$")
-    return name and { name = name, path = folder .. "/" .. file, users = true } or nil
+    if name then return { name = name, path = folder .. "/" .. file, users = true } end
   end)
 end
 
@@ -99,7 +99,7 @@ function Scripts.verify(folder, value, source)
   local required, optional = table.unpack(CONTRACTS[folder])
   local _, problem = check.record(tables.merge(required, optional))(value)
   for field in tables.sorted(required) do
-    problem = problem or value[field] == nil and "it has no " .. field or nil
+    if not problem and value[field] == nil then problem = "it has no " .. field end
   end
   if folder == "policies" and not problem and not (value.mutate or value.validate) then
     problem = "it has neither mutate nor validate"

@@ -78,7 +78,8 @@ end
 ---@type kflua.Rule
 local function dns_label(value)
   local problem = names.label_problem(value)
-  return not problem and value or nil, problem
+  if problem then return nil, problem end
+  return value
 end
 
 ---@type kflua.Rule
@@ -231,10 +232,11 @@ local function from_file(path, is_trusted)
   local function where(within, key) return ("%s:%d"):format(path, tables.dig(lines, within, key) or 1) end
   local documents = files.documents(path, lines)
   for i, document in ipairs(documents) do
-    if document ~= core.null and (type(document) ~= "table" or document[1]) then
+    if document == core.null then document = {} end
+    if type(document) ~= "table" or document[1] then
       error(core.error("Invalid", where(documents, i) .. ": expected a mapping of settings"))
     end
-    for name, value in tables.sorted(document ~= core.null and document or nil) do
+    for name, value in tables.sorted(document) do
       local problem = put_from_file(layer, name, value, is_trusted, where)
       if problem then error(core.error("Invalid", ("%s: %s"):format(where(document, name), problem))) end
     end
