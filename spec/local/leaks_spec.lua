@@ -30,20 +30,26 @@ describe("the leak check", function()
       local kept = {}
       describe("a test", function()
         it("with a handle", function() kept.watcher = watch() end)
-        it("with a task", function() core.spawn("daemon", function() core.sleep(5) end) end)
-        it("with a process", function() kept.process = core.process.start({ "sleep", "600" }, {}) end)
+        it("with a task", function() core.spawn("daemon", function() core.sleep(600) end) core.sleep(0) end)
+        it("with a process", function()
+          local process, output <close> = core.process.start({ "sh", "-c", "echo; kill -STOP $$" }, {})
+          kept.process = process
+          output:read()
+        end)
         it("that comes after them", function() end)
       end)
     ]]
     assert.same({ "a test with a handle", "a test with a process", "a test with a task" }, core.keys(failures))
     assert.matches("left behind\n# a libuv handle: fs_event\n$", failures["a test with a handle"])
     assert.matches("left behind\n# a task:.*sleep.*a_spec.lua:8:", failures["a test with a task"])
-    assert.matches("left behind\n# a process: sleep 600 %(pid %d+%)\n$", failures["a test with a process"])
+    assert.matches("left behind\n# a process: sh %-c echo; kill %-STOP %$%$ %(pid %d+%)\n$", failures["a test with a process"])
   end)
 
   it("finds a process whose parent has gone", function()
     local failures = run [[
-      it("leaves an orphan", function() os.execute('cd; mkfifo gate; setsid timeout 600 cat gate >/dev/null &') end)
+      it("leaves an orphan", function()
+        os.execute("cd; mkfifo ready gate; setsid timeout 600 sh -c 'echo >ready; read _ <gate' & read _ <ready")
+      end)
       it("lets it end", function() os.execute("echo >~/gate") end)
     ]]
     assert.same({ "leaves an orphan" }, core.keys(failures))
