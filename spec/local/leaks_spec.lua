@@ -42,7 +42,10 @@ describe("the leak check", function()
     assert.same({ "a test with a handle", "a test with a process", "a test with a task" }, core.keys(failures))
     assert.matches("left behind\n# a libuv handle: fs_event\n$", failures["a test with a handle"])
     assert.matches("left behind\n# a task:.*sleep.*a_spec.lua:8:", failures["a test with a task"])
-    assert.matches("left behind\n# a process: sh %-c echo; kill %-STOP %$%$ %(pid %d+%)\n$", failures["a test with a process"])
+    assert.matches(
+      "left behind\n# a process: sh %-c echo; kill %-STOP %$%$ %(pid %d+%)\n$",
+      failures["a test with a process"]
+    )
   end)
 
   it("finds a process whose parent has gone", function()
