@@ -48,7 +48,7 @@ local kf = {
 }
 
 --- Each loads one field of `kf`.
----@type table<string, fun(): any>
+---@type table<string, function>
 local PARTS = {
   spawn = function() return require("kflua.task").spawn end,
   all = function() return require("kflua.task").all end,
@@ -211,7 +211,8 @@ return setmetatable(kf, {
   __index = function(_, name)
     if not PARTS[name] then return nil end
     local part = PARTS[name]()
-    kf[name] = OF_HOOKS[name] and part or strict("kf." .. name, part)
-    return kf[name]
+    if not OF_HOOKS[name] then part = strict("kf." .. name, part) end
+    kf[name] = part
+    return part
   end,
 })

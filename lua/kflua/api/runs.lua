@@ -202,7 +202,7 @@ end
 ---@param backend kflua.Backend
 ---@param found table
 ---@param id string
-local function cancel_alone(backend, found, id)
+local function cancel_without_driver(backend, found, id)
   local session, lease = Session.current(), Lease.new(backend, id)
   local function send(request) return backend:request(request) end
   if found.data.driver then
@@ -246,7 +246,7 @@ function runs.cancel(id)
       local summary = header.summary(found, core.time.now())
     until not summary.driver or core.time.now() - summary.seen_at > Lease.SECONDS or core.now() > deadline
   end
-  if not found.data.finished then cancel_alone(backend, found, id) end
+  if not found.data.finished then cancel_without_driver(backend, found, id) end
   return true
 end
 

@@ -1,4 +1,5 @@
 --- Finds what cleanup may look at: what kflua made, and what that owns.
+local naming = require "kflua.record.naming"
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local pages = require "kflua.kube.pages"
@@ -57,7 +58,7 @@ local function folders(home, namespace)
         ("%s/workspaces/%s/%s"):format(home, place, id),
         "workspace",
         place,
-        { kind = "ConfigMap", name = "kflua-" .. id }
+        { kind = "ConfigMap", name = naming.header(id) }
       )
     end
   end

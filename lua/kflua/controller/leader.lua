@@ -1,4 +1,5 @@
 --- Leader election by a Lease object, so that one of several controllers acts.
+local naming = require "kflua.record.naming"
 local KEYS = require "kflua.base.labels"
 local Lease = require "kflua.kube.lease"
 local core = require "kflua.core"
@@ -6,7 +7,7 @@ local errors = require "kflua.base.errors"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 
-local NAME, RETRY_SECONDS = "kflua-controller", 1
+local NAME, RETRY_SECONDS = naming.CONTROLLER, 1
 
 ---@class kflua.Leader: kflua.Lease
 ---@field private identity string

@@ -1,8 +1,9 @@
 --- What `kflua controller --print-manifests` prints.
+local naming = require "kflua.record.naming"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 
-local NAME = "kflua-controller"
+local NAME = naming.CONTROLLER
 local KINDS = { PyTorchJob = "v1", TFJob = "v1", Experiment = "v1beta1", Trial = "v1beta1", Suggestion = "v1beta1" }
 local RBAC = "rbac.authorization.k8s.io"
 

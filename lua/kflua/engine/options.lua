@@ -124,7 +124,8 @@ function options.merge_template(base, over)
     end
     return merged
   end
-  local key = tables.dig(over, 1, "mountPath") and "mountPath" or "name" -- one volume may be mounted twice
+  local key = "name"
+  if tables.dig(over, 1, "mountPath") then key = "mountPath" end -- one volume may be mounted twice
   if not tables.dig(over, 1, key) then return over end
   for _, element in ipairs(over) do
     local position = 1
@@ -170,7 +171,7 @@ function options.resolve(call, given, schema, run)
   if not checked.name then core.misuse(call .. " needs a name") end
   local settings = run:session().settings
   checked.scheduler = checked.scheduler or settings.scheduler
-  -- The setting says where a pipeline runs on a cluster. It makes no command unfit for this machine.
+  -- The setting `image` is for clusters. Locally the command runs as if no image were named.
   if settings.offline or run:backend().needs_image then checked.image = checked.image or settings.image end
   return checked
 end

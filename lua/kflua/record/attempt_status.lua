@@ -14,7 +14,7 @@ local attempt_status = {}
 
 ---@class kflua.View
 ---@field objects table[] What the attempt created, as last seen.
----@field gone table<string, true> By uid.
+---@field gone table<string, boolean?> By uid.
 ---@field pods kflua.SeenPod[] In the order in which they were seen.
 
 --- Gives the status, and whether to list the pods again before believing it, as a watch may be behind.
@@ -39,17 +39,15 @@ local function job_status(view, job)
   if failed and failed.reason == "DeadlineExceeded" then
     return { state = "Failed", reason = "Timeout", message = failed.message }
   end
-  if failed then return preempted(failed.reason == "DriverStopped" and failed.message or "its pod is gone") end
+  if failed and failed.reason == "DriverStopped" and failed.message then return preempted(failed.message) end
+  if failed then return preempted("its pod is gone") end
   if core.condition(job, "Complete") then
     return { state = "Succeeded", exit_code = 0, message = "its pod is gone, and its outputs with it" }
   end
   if job.spec.suspend then
-    local queue = tables.dig(job.metadata, "labels", "kueue.x-k8s.io/queue-name")
-    return {
-      state = "Waiting",
-      reason = "Queued",
-      message = queue and "in the Kueue queue " .. queue or "its Job is suspended",
-    }
+    local queue, message = tables.dig(job.metadata, "labels", "kueue.x-k8s.io/queue-name"), "its Job is suspended"
+    if queue then message = "in the Kueue queue " .. queue end
+    return { state = "Waiting", reason = "Queued", message = message }
   end
 end
 
@@ -69,10 +67,10 @@ function attempt_status.job(view)
   end
   local own = job_status(view, view.objects[1])
   if own and own.state ~= "Waiting" then return disrupted or own, true end
-  return own
-    or live
-    or disrupted and { state = "Waiting", reason = "Preempted", message = disrupted.message }
-    or STARTING
+  if own then return own end
+  if live then return live end
+  if disrupted then return { state = "Waiting", reason = "Preempted", message = disrupted.message } end
+  return STARTING
 end
 
 ---@param pod table
@@ -96,7 +94,7 @@ function attempt_status.group(counts, deciding)
     local started, succeeded, failure, waiting, lead, earliest = 0, 0, nil, nil, nil, nil
     for _, seen in ipairs(view.pods) do
       local status, name = seen.status, attempt_status.member_name(seen.pod)
-      -- When one is evicted, the others crash for want of it. When one crashes, their Job deletes the others.
+      -- An eviction makes the other pods crash, and a crash makes the Job delete the others. The first is reported.
       local is_cause = status.reason == "Preempted" and not seen.outlived_failure
       local is_effect = status.reason == "Preempted" and seen.outlived_failure
       if status.state == "Failed" and not is_effect and (not failure or is_cause and failure.reason ~= "Preempted") then
@@ -107,7 +105,8 @@ function attempt_status.group(counts, deciding)
         succeeded = succeeded + 1
       end
       if name == deciding .. "-0" then lead = status end
-      started, earliest = started + (status.state == "Waiting" and 0 or 1), earliest or status.started_at
+      if status.state ~= "Waiting" then started = started + 1 end
+      earliest = earliest or status.started_at
     end
     if succeeded >= counts[deciding] then return lead end
     if failure then return failure end
@@ -117,7 +116,9 @@ function attempt_status.group(counts, deciding)
         return own, own.state ~= "Waiting"
       end
     end
-    return waiting or started < total and STARTING or { state = "Running", started_at = earliest }
+    if waiting then return waiting end
+    if started < total then return STARTING end
+    return { state = "Running", started_at = earliest }
   end
 end
 
@@ -141,12 +142,15 @@ function attempt_status.kind(kind)
       if not has_ended and status.state == "Waiting" and status.reason ~= "Starting" then return status end
     end
     if not has_ended then
-      return is_running and own.reason ~= "Queued" and { state = "Running" } or tables.merge(STARTING, own)
+      if is_running and own.reason ~= "Queued" then return { state = "Running" } end
+      return tables.merge(STARTING, own)
     end
     local result = tables.merge(detail, own)
-    result.reason = own.state == "Failed"
-        and (own.reason == "Timeout" and own.reason or detail and detail.reason or own.reason or "Error")
-      or nil
+    if own.state ~= "Failed" then
+      result.reason = nil
+    elseif own.reason ~= "Timeout" then
+      result.reason = tables.dig(detail, "reason") or own.reason or "Error"
+    end
     if detail and own.state == "Failed" and own.message then
       result.message = ("%s (%s)"):format(own.message, detail.message)
     end

@@ -1,4 +1,5 @@
 --- A run's header: the ConfigMap that owns its objects, and says how it stands and who drives it.
+local errors = require "kflua.base.errors"
 local KEYS = require "kflua.base.labels"
 local Lease = require "kflua.kube.lease"
 local core = require "kflua.core"
@@ -7,7 +8,6 @@ local origin = require "kflua.record.origin"
 local pages = require "kflua.kube.pages"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
-local tasks = require "kflua.task"
 
 local header = { FORMAT = "2" }
 
@@ -33,7 +33,7 @@ end
 function header.request(backend, id, fields)
   local request =
     { resource = resources.known.configmaps, namespace = backend.namespace, skip_policies = true, urgent = true }
-  request.name = fields.verb ~= "create" and naming.header(id) or nil
+  if fields.verb ~= "create" then request.name = naming.header(id) end
   return backend:request(tables.merge(request, fields))
 end
 
@@ -42,8 +42,8 @@ end
 ---@return table?
 function header.get(backend, id)
   if require("kflua.kube.names").label_problem(id) then return nil end
-  local ok, object = tasks.try(header.request, backend, id, { verb = "get" })
-  if not ok then return not core.is_error(object, "NotFound") and error(object, 0) or nil end
+  local object = errors.ignore_not_found(header.request, backend, id, { verb = "get" })
+  if not object then return nil end
   if tables.dig(object.metadata, "labels", KEYS.record) ~= "header" then
     error(core.error("Invalid", ("the ConfigMap %s is not a run's"):format(object.metadata.name)))
   end
@@ -87,8 +87,8 @@ function header.has_remote_driver(backend, object)
   if not object.data.driver or object.data.finished then return false end
   local request =
     { verb = "get", resource = resources.known.jobs, namespace = object.metadata.namespace, name = object.data.driver }
-  local ok, job = tasks.try(backend.request, backend, request)
-  if not ok then return not core.is_error(job, "NotFound") and error(job, 0) end
+  local job = errors.ignore_not_found(backend.request, backend, request)
+  if not job then return false end
   return not (core.condition(job, "Failed") or core.condition(job, "Complete"))
 end
 
@@ -112,19 +112,26 @@ end
 function header.summary(object, now)
   local data, holder = object.data or {}, header.holder(object)
   local created = core.time.parse(data.created or object.metadata.creationTimestamp)
-  local seen = data.renewed and core.time.parse(data.renewed) or created
+  local seen = created
+  if data.renewed then seen = core.time.parse(data.renewed) end
   local from = origin.of(object) or {}
   local alive = holder and Lease.is_alive(holder)
   if holder and alive == nil then alive = now - seen < 4 * Lease.SECONDS end
+  local state, driver = data.state, nil
+  if holder and alive then
+    driver = ("pid %s on %s"):format(holder.pid, holder.host)
+  elseif state == "Running" then
+    state = "Detached"
+  end
   return {
     id = object.metadata.labels[KEYS.run],
     namespace = object.metadata.namespace,
     script = data.script,
     user = from.user,
     path = from.path,
-    state = data.state == "Running" and not alive and "Detached" or data.state,
+    state = state,
     message = data.message,
-    driver = holder and alive and ("pid %s on %s"):format(holder.pid, holder.host) or nil,
+    driver = driver,
     created_at = created,
     seen_at = seen,
     finished_at = data.finished and core.time.parse(data.finished),

@@ -66,8 +66,12 @@ function History.new() return setmetatable({ steps = {}, order = {}, values = {}
 ---@param value any
 ---@return any
 local function spell_out(value)
-  if type(value) == "number" and (value ~= value or math.abs(value) == math.huge) then
-    return { ["$number"] = value ~= value and "nan" or value > 0 and "inf" or "-inf" }
+  if value ~= value then
+    return { ["$number"] = "nan" }
+  elseif value == math.huge then
+    return { ["$number"] = "inf" }
+  elseif value == -math.huge then
+    return { ["$number"] = "-inf" }
   elseif type(value) == "string" then
     return core.valid_utf8(value)
   elseif type(value) ~= "table" then
@@ -95,7 +99,8 @@ end
 ---@return string line
 function History.encode(entry)
   local ok, json = pcall(core.encode_exact, entry)
-  return (ok and json or core.encode_exact(spell_out(entry))) .. "\n"
+  if not ok then json = core.encode_exact(spell_out(entry)) end
+  return json .. "\n"
 end
 
 local APPLY = {}
@@ -117,7 +122,8 @@ function APPLY.step(self, entry)
       if has_failed or old.identity ~= entry.identity then unit.is_outdated = true end
     end
   end
-  step.since = old and old.identity == entry.identity and old.since or step.serial
+  step.since = step.serial
+  if old and old.identity == entry.identity then step.since = old.since end
   self.steps[entry.step] = step
 end
 
@@ -159,7 +165,8 @@ function APPLY.attempt(self, entry)
   local units = self.steps[entry.step].units
   local unit = units[entry.index or 0] or { entries = {}, first = 1 }
   if unit.result or unit.identity ~= entry.identity then unit.first = #unit.entries + 1 end
-  unit.identity, unit.number, unit.result = entry.identity, entry.number, not entry.retry and entry.result or nil
+  unit.identity, unit.number, unit.result = entry.identity, entry.number, nil
+  if not entry.retry then unit.result = entry.result end
   unit.entries[#unit.entries + 1] = { number = entry.number, result = entry.result, retry = entry.retry }
   unit.is_outdated, units[entry.index or 0] = nil, unit
 end
@@ -188,7 +195,8 @@ function History:read(text, source)
   for line in text:gmatch("[^\n]+") do
     local ok = pcall(function()
       local entry = core.json.decode(line)
-      self:apply(line:find('{"$number":', 1, true) and read_back(entry) or entry)
+      if line:find('{"$number":', 1, true) then entry = read_back(entry) end
+      self:apply(entry)
     end)
     if not ok then error(core.error("Invalid", ("the run's record is damaged in %s"):format(source))) end
   end

@@ -1,9 +1,12 @@
---- The names and labels of a run's objects. They follow from run, step and attempt, so a create can be repeated.
+--- The names of kflua's objects. An attempt's follow from run, step and attempt, so a create can be repeated.
 local core = require "kflua.core"
 local names = require "kflua.kube.names"
 
---- DRIVER_STEP is the step label of a remote driver's pod, by which its log is found with the others.
-local naming = { DRIVER_STEP = "kflua.driver" }
+local naming = {
+  CONTROLLER = "kflua-controller", -- its Deployment, its account and roles, and its Lease
+  DRIVER_ACCOUNT = "kflua-driver",
+  DRIVER_STEP = "kflua.driver", -- the step label of a remote driver's pod, by which its log is found with the others
+}
 
 ---@param script string
 ---@return string
@@ -19,11 +22,22 @@ function naming.header(run_id) return "kflua-" .. run_id end
 ---@return string
 function naming.part(run_id, part) return ("kflua-%s.%s"):format(run_id, part) end
 
+--- The name of a remote driver's Job. A run that is resumed gets another.
+---@param run_id string
+---@return string
+function naming.new_driver(run_id) return ("%s-driver-%s"):format(names.slug(run_id, 40), core.random_hex(2)) end
+
+--- The name of the CronJob that starts a script, if the user gives none.
+---@param script string
+---@return string
+function naming.schedule(script) return names.slug(script:gsub("%.lua$", ""), 40) end
+
 --- Any text as the value of a label: itself if it can be, and else something like it that no other text gets.
 ---@param text string
 ---@return string
 function naming.label(text)
-  return text ~= "" and names.label_value(text) or names.slug(text, 50) .. "-" .. core.sha256(text):sub(1, 12)
+  if text ~= "" and names.label_value(text) then return text end
+  return names.slug(text, 50) .. "-" .. core.sha256(text):sub(1, 12)
 end
 
 --- The name of an attempt's object. It leaves room for a role and an index within a DNS label.
@@ -35,7 +49,8 @@ end
 ---@return string
 function naming.attempt(run_id, step, identity, index, number)
   local hash = core.sha256(("%s\0%s\0%s"):format(run_id, step, identity)):sub(1, 10)
-  return ("%s-%s%s-%d"):format(names.slug(step, 24), hash, index and "-" .. index or "", number)
+  if index then return ("%s-%s-%d-%d"):format(names.slug(step, 24), hash, index, number) end
+  return ("%s-%s-%d"):format(names.slug(step, 24), hash, number)
 end
 
 --- The name of a step's TensorBoard, which outlives its attempts.

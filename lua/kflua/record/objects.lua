@@ -1,4 +1,5 @@
 --- Finding and stopping the objects of a run.
+local errors = require "kflua.base.errors"
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local pages = require "kflua.kube.pages"
@@ -23,22 +24,18 @@ local objects = {}
 ---@return { resource: kflua.Resource, namespace: string }[]
 local function places(backend, history)
   local found = {}
+  local function add(resource, namespace)
+    found[("%s.%s/%s"):format(resource.plural, resource.group, namespace)] =
+      { resource = resource, namespace = namespace }
+  end
   for _, plural in ipairs { "pods", "jobs", "services" } do
-    found[plural] = { resource = resources.known[plural], namespace = backend.namespace }
+    add(resources.known[plural], backend.namespace)
   end
   for _, step in pairs(history.steps) do
     local made = step --[[@as table]].creates
-    local ok, resource = false, nil
     if made then
-      ok, resource = tasks.try(resources.by_type, backend, made.apiVersion, made.kind)
-    end
-    local namespace = made and made.namespace or backend.namespace
-    if ok then
-      local is_known = found[resource.plural]
-        and found[resource.plural].resource == resource
-        and namespace == backend.namespace
-      found[is_known and resource.plural or ("%s.%s/%s"):format(resource.plural, resource.group, namespace)] =
-        { resource = resource, namespace = namespace }
+      local ok, resource = tasks.try(resources.by_type, backend, made.apiVersion, made.kind)
+      if ok then add(resource, made.namespace or backend.namespace) end
     end
   end
   return tables.map(core.keys(found), function(key) return found[key] end)
@@ -56,7 +53,8 @@ function objects.list(session, run_id, history)
       tables.merge(place, { query = { labelSelector = ("%s=%s,%s"):format(KEYS.run, run_id, KEYS.attempt_name) } })
     for object in pages.each(backend, request) do
       local metadata, kind = object.metadata, session.scripts:kind_of(object)
-      local state = kind and kind.state(object).state or "Running"
+      local state = "Running"
+      if kind then state = kind.state(object).state or state end
       if metadata.deletionTimestamp and place.resource.kind == "Pod" then
         local step = metadata.labels[KEYS.step] or ""
         stopping[step] = tables.append(stopping[step] or {}, { metadata.labels[KEYS.attempt_name] })
@@ -87,8 +85,7 @@ function objects.delete(send, object, grace)
     unread = true,
   }
   request.body = { propagationPolicy = "Background", gracePeriodSeconds = grace }
-  local ok, err = tasks.try(send, request)
-  if not ok and not core.is_error(err, "NotFound") then error(err, 0) end
+  errors.ignore_not_found(send, request)
 end
 
 return objects

@@ -10,7 +10,7 @@ local tables = require "kflua.base.tables"
 ---@class kflua.Owner
 ---@field id string The run's.
 ---@field session kflua.Session
----@field lease? kflua.Lease From when the run has a header.
+---@field lease? kflua.RunLease From when the run has a header.
 ---@field freed kflua.core.Signal Notified when one of its pods has ended.
 ---@field private caches table<string, kflua.Cache>
 local Owner = {}

@@ -3,7 +3,6 @@ local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local header = require "kflua.record.header"
 local payload = require "kflua.remote.payload"
-local names = require "kflua.kube.names"
 local naming = require "kflua.record.naming"
 local origin = require "kflua.record.origin"
 local pod_spec = require "kflua.engine.step.pod_spec"
@@ -13,7 +12,7 @@ local tasks = require "kflua.task"
 
 local remote = {}
 
-local WORKDIR, DEFAULT_ACCOUNT, MAX_RESTARTS = "/kflua/work", "kflua-driver", 20
+local WORKDIR, MAX_RESTARTS = "/kflua/work", 20
 
 --- A driver that was stopped is started again, and resumes. One whose run has failed is not.
 local FAILURE_POLICY = {
@@ -63,7 +62,7 @@ local function job_spec(run, bundle, name, run_id)
     container = container,
     requests = { cpu = "50m", memory = "64Mi" },
     mounts = tables.append({ work }, bundle:mounts(name, WORKDIR)),
-    spec = { restartPolicy = "Never", serviceAccountName = settings.driver_account or DEFAULT_ACCOUNT },
+    spec = { restartPolicy = "Never", serviceAccountName = settings.driver_account or naming.DRIVER_ACCOUNT },
   }
   local labels -- a schedule's runs have no id yet, so their drivers label themselves
   if run_id == name then labels = { [KEYS.run] = run_id, [KEYS.step] = naming.DRIVER_STEP } end
@@ -127,7 +126,7 @@ end
 ---@return string message
 local function schedule(run, bundle)
   local backend, settings = run:backend(), run:session().settings
-  local name = settings.run_id or names.slug(run.options.script:gsub("%.lua$", ""), 40)
+  local name = settings.run_id or naming.schedule(run.options.script)
   local labels = { [KEYS.script] = naming.label(run.options.script) }
   local spec = { schedule = settings.schedule, jobTemplate = { spec = job_spec(run, bundle, name, "$(JOB)") } }
   guard_schedule(run, name)
@@ -152,7 +151,7 @@ local function launch(run, bundle)
       core.error("LeaseLost", ("run %s has a driver already: %s"):format(run.id, summary.driver or found.data.driver))
     )
   end
-  local name = ("%s-driver-%s"):format(names.slug(run.id, 40), core.random_hex(2))
+  local name = naming.new_driver(run.id)
   local waiting = header.new(run.id, run.options.script, { state = "Waiting", driver = name }, run:origin())
   local owner
   if found then
@@ -184,7 +183,7 @@ end
 ---@param path string
 local function submit(run, path)
   local session = run:session()
-  local settings, account = session.settings, session.settings.driver_account or DEFAULT_ACCOUNT
+  local settings, account = session.settings, session.settings.driver_account or naming.DRIVER_ACCOUNT
   if path == "-" then error(core.error("Usage", "--remote needs the script in a file")) end
   if not settings.driver_image then
     error(core.error("Usage", "--remote needs an image that has kflua: use --driver-image"))

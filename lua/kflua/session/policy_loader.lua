@@ -1,7 +1,6 @@
 --- Loads policies, each in globals of its own that reach neither files nor processes.
 local Scripts = require "kflua.session.scripts"
 local core = require "kflua.core"
-local policy = require "kflua.session.policy"
 local tables = require "kflua.base.tables"
 
 local load = {}
@@ -30,7 +29,7 @@ end
 ---@param entry? kflua.Configured
 ---@return kflua.Policy
 function load.script(script, entry)
-  local ok, value = policy.bounded(Scripts.compile(script, safe_globals()))
+  local ok, value = require("kflua.session.policy").bounded(Scripts.compile(script, safe_globals()))
   if not ok then
     -- A policy that fails to load denies everything, so that a fault in it cannot switch it off.
     local function deny(_, ctx) ctx:deny(value) end

@@ -157,7 +157,8 @@ function Scripts.settings_for(declared, entry)
     end
     if value ~= core.null then
       local normal, problem = (declared and SETTING_TYPES[declared[key]:match("%a*")] or check.any)(value)
-      checked[key] = problem and refuse(key, key .. ": " .. problem) or normal
+      if problem then refuse(key, key .. ": " .. problem) end
+      checked[key] = normal
     end
   end
   for key, type in tables.sorted(declared) do

@@ -202,7 +202,8 @@ function settings.put(layer, name, value, where)
     if not normal and layer.backend == "cluster" then return end
     key, normal = "backend", normal and "local" -- false undoes an earlier layer's
   end
-  layer[key] = (name == "policy" or name == "include") and normal and tables.append(layer[key] or {}, normal) or normal
+  if normal and (name == "policy" or name == "include") then normal = tables.append(layer[key] or {}, normal) end
+  layer[key] = normal
 end
 
 ---@param layer table
@@ -256,7 +257,8 @@ local function from_environment()
   local layer = {}
   for _, setting in ipairs(settings.all) do
     local variable = setting.variable or ("KFLUA_" .. setting.name:upper():gsub("-", "_"))
-    local value = not setting.once and setting.variable ~= false and os.getenv(variable) or ""
+    local value = ""
+    if not setting.once and setting.variable ~= false then value = os.getenv(variable) or "" end
     local problem = value ~= "" and settings.put(layer, setting.name, value)
     if problem then error(core.error("Invalid", ("%s: %s"):format(variable, problem))) end
   end

@@ -100,7 +100,7 @@ function Array:unit(step, index)
   }
 end
 
---- The step's status from those of its items: running if any is, and else the most telling wait.
+--- The step's status from those of its items: running if any is, and else that of one that waits.
 ---@param reporter kflua.Reporter
 ---@param statuses table<integer, kflua.Status>
 local function report(reporter, statuses)
@@ -111,11 +111,10 @@ local function report(reporter, statuses)
   end
   progress.note = waiting and ("%d waiting: %s"):format(waiters, waiting.message or waiting.reason)
   local is_stuck = waiting and progress.running == 0
+  local has_run_any = progress.succeeded + progress.failed > progress.adopted
   if is_stuck and reporter.status.reason ~= waiting.reason then
     reporter:report(waiting)
-  elseif
-    not waiting and progress.running + progress.succeeded + progress.failed > progress.adopted or progress.running > 0
-  then
+  elseif progress.running > 0 or has_run_any and not waiting then
     reporter:report { state = "Running" }
   end
   reporter:show()
@@ -242,11 +241,8 @@ function Array:run(step)
   result.finished_at = core.time.now()
   if first_failure then
     local count = ("%d of %s failed"):format(progress.failed, format.count(self.size, "item"))
-    result.message = ("%s%s\n%s"):format(
-      count,
-      self.need < self.size and (", and %d must succeed"):format(self.need) or "",
-      summary(failures)
-    )
+    if self.need < self.size then count = ("%s, and %d must succeed"):format(count, self.need) end
+    result.message = count .. "\n" .. summary(failures)
   end
   if first_failure and not ok then
     result.state, result.reason, result.exit_code, result.log_tail =

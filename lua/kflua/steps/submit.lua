@@ -40,7 +40,9 @@ end
 ---@param attempt kflua.Attempt
 ---@return table
 local function manifest_of(run, job, attempt)
-  local own = pod.metadata(attempt, job.metadata.generateName and attempt.key or job.metadata.name)
+  local name = job.metadata.name
+  if job.metadata.generateName then name = attempt.key end
+  local own = pod.metadata(attempt, name)
   local manifest = with_metadata(run, job, own)
   for _, use in ipairs(pods_of(manifest)) do -- by these, `kflua logs` finds its pods
     local labels =
@@ -71,8 +73,9 @@ end
 ---@return kflua.Handle
 function submit.start(run, job, options, more)
   more = more or {}
-  local identity =
-    core.patch.merge(job, job.metadata.generateName and { metadata = { name = core.null } } or core.object())
+  local unnamed = core.object()
+  if job.metadata.generateName then unnamed.metadata = { name = core.null } end -- a generated name differs each time
+  local identity = core.patch.merge(job, unnamed)
   local spec = { kind = "submit", options = options, computation = { identity, more.companions } }
   function spec.companions()
     return tables.map(
@@ -89,7 +92,8 @@ function submit.start(run, job, options, more)
   end
   spec.creates = { apiVersion = job.apiVersion, kind = job.kind, namespace = job.metadata.namespace }
   local function manifest(attempt) return manifest_of(run, job, attempt) end
-  local hint = RUNS_AS_JOBS[job.kind] and 'via = "jobs"' or nil
+  local hint
+  if RUNS_AS_JOBS[job.kind] then hint = 'via = "jobs"' end
   return Step.start_single(run, spec, submitted.workload(run, options.name, job, manifest, hint, more.kind))
 end
 
@@ -113,7 +117,8 @@ function submit.step(source, given)
     if run:session().settings.sandbox then core.misuse("the sandbox reads no files") end
     source = read_manifests(files.resolve(run.options.folder, source))
   end
-  local job, companions = submitted.sort(run:session(), source[1] and source or { source })
+  if not source[1] then source = { source } end
+  local job, companions = submitted.sort(run:session(), source)
   options.name = options.name or job.metadata.generateName or job.metadata.name
   return submit.start(run, job, options, { companions = tables.unless_empty(companions) })
 end

@@ -80,9 +80,11 @@ function context.join(histories)
   local own = context.get().history
   local merged = own
   for _, history in ipairs(histories) do
-    for name, execution in pairs(history == own and EMPTY.history or history) do
-      if merged == own then merged = tables.merge(own) end
-      merged[name] = math.max(merged[name] or 0, execution)
+    if history ~= own then
+      for name, execution in pairs(history) do
+        if merged == own then merged = tables.merge(own) end
+        merged[name] = math.max(merged[name] or 0, execution)
+      end
     end
   end
   if merged ~= own then context.update { history = merged } end

@@ -160,7 +160,8 @@ function tasks.all(list)
   if not ok then tasks.stop(list) end
   context.join(histories)
   context.observe(branch.latest)
-  return tasks.unwrap(ok, ok and results or err)
+  if not ok then error(err, 0) end
+  return results
 end
 
 local map_options = { parallelism = check.integer(1) }

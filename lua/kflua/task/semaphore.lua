@@ -39,7 +39,8 @@ function Semaphore:take(amount)
     self.queue[self.last] = claim
     local _ <close> = tables.closer(function()
       if taken then return end
-      self.free, claim.amount = self.free + (claim.granted and amount or 0), 0
+      if claim.granted then self.free = self.free + amount end
+      claim.amount = 0
       self:grant()
     end)
     while not claim.granted do

@@ -39,7 +39,8 @@ return function(given)
   local options = check.options("kf.wait_for", given, schema)
   if not options.refresh then core.misuse("kf.wait_for needs a refresh function") end
   local target, deadline = options.target or {}, core.now() + (options.timeout or math.huge)
-  local wanted = #target > 0 and "state " .. table.concat(tables.map(target, format.value), " or ") or "absence"
+  local wanted = "absence"
+  if #target > 0 then wanted = "state " .. table.concat(tables.map(target, format.value), " or ") end
   local hits = options.continuous_target_occurrence or options.continuous_target_occurence
   local machine = core.state_machine(
     options.pending or {},

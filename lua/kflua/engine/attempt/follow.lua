@@ -72,7 +72,7 @@ end
 function Follower:see(object, is_gone)
   local position = self.positions[object.metadata.uid]
   if position then
-    self.view.objects[position], self.view.gone[object.metadata.uid] = object, is_gone or nil
+    self.view.objects[position], self.view.gone[object.metadata.uid] = object, is_gone
   end
   if object.kind == "Pod" then self:see_pod(object, is_gone) end
 end
@@ -86,11 +86,13 @@ function Follower:listen(cache, group)
       self.failure = object
     else
       local ok, err = pcall(self.see, self, object, type == "DELETED")
-      self.failure = self.failure or not ok and err or nil
+      if not ok and not self.failure then self.failure = err end
     end
     self:wake()
   end)
-  for _, object in pairs(group == "*" and cache.objects or cache:members(group)) do
+  local members = cache.objects
+  if group ~= "*" then members = cache:members(group) end
+  for _, object in pairs(members) do
     self:see(object)
   end
   self.failure = self.failure or cache.failure
@@ -130,8 +132,11 @@ function Follower:attach()
     )
     self.open[#self.open + 1] = pods
     self:listen(pods, "*")
+  else
+    self:listen(self.owner:watch(PODS, namespace), attempt.key)
+    watched[PODS] = true
   end
-  for _, place in ipairs(tables.append({ not selector and { resource = PODS } or nil }, attempt.places)) do
+  for _, place in ipairs(attempt.places) do
     if not watched[place.resource] and place.resource.kind ~= "Service" then
       self:listen(self.owner:watch(place.resource, namespace), attempt.key)
     end
@@ -193,7 +198,8 @@ end
 ---@param is_last boolean
 function Follower:read_logs(is_last)
   local workload = self.attempt.workload
-  for _, seen in ipairs((is_last or workload.label) and self.view.pods or {}) do
+  if not (is_last or workload.label) then return end
+  for _, seen in ipairs(self.view.pods) do
     if not self.pumps[seen] and seen.status.state ~= "Waiting" and not seen.gone then
       self.pumps[seen] = core.spawn("child", self.reader.read, self.reader, {
         pod = seen.pod,
@@ -248,7 +254,7 @@ end
 ---@class kflua.Clock
 ---@field launched number
 ---@field running? number
----@field troubled? number Since when a pull or configuration error has stood.
+---@field error_since? number When a pull or configuration error was first seen.
 
 --- The next limit that this status will run into.
 ---@private
@@ -274,14 +280,12 @@ function Follower:limit(status, clock)
   end
   if status.overdue then consider(clock.launched + status.overdue.after, "ConfigError", status.overdue.message) end
   if status.state == "Waiting" and (status.reason == "ImagePull" or status.reason == "ConfigError") then
-    clock.troubled = clock.troubled or core.now()
-    consider(
-      status.hopeless and 0 or clock.troubled + self.owner.session.settings.start_grace,
-      status.reason,
-      status.message
-    )
+    clock.error_since = clock.error_since or core.now()
+    local grace_ends = clock.error_since + self.owner.session.settings.start_grace
+    if status.hopeless then grace_ends = 0 end
+    consider(grace_ends, status.reason, status.message)
   elseif status.reason ~= "Starting" then
-    clock.troubled = nil
+    clock.error_since = nil
   end
   return deadline, failure
 end
@@ -300,12 +304,12 @@ function Follower:await_end(launched, report)
     self.dirty = false
     local status, is_doubtful = self.attempt.workload.status(self.view)
     if status.state == "Waiting" and status.reason == "Starting" then
-      status = confirm_at == math.huge and self:explain_delay() or status
-    elseif status.state == "Running" then
-      -- Our own clock, unless the pod began before we were looking.
-      local head_start = self.attempt.is_old and status.started_at and math.max(core.time.now() - status.started_at, 0)
-        or 0
-      clock.running = clock.running or core.now() - head_start
+      if confirm_at == math.huge then status = self:explain_delay() or status end
+    elseif status.state == "Running" and not clock.running then
+      clock.running = core.now()
+      if self.attempt.is_old and status.started_at then -- it began under an earlier driver
+        clock.running = clock.running - math.max(core.time.now() - status.started_at, 0)
+      end
     end
     self:read_logs(false)
     local deadline, failure = self:limit(status, clock)

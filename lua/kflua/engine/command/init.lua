@@ -1,7 +1,6 @@
 --- Fills in the placeholders of a command and its variables, so that a value never becomes shell code.
 local check = require "kflua.base.check"
 local core = require "kflua.core"
-local interpreters = require "kflua.engine.command.interpreters"
 local tables = require "kflua.base.tables"
 
 local command = {}
@@ -38,9 +37,12 @@ local function value_of(values, name, path)
   if not is_ours(name, path) then return nil end
   local value = values[name]
   if value == nil then
-    local need = name == "workspace" and "a claim on a cluster: use --workspace CLAIM"
-      or values.index and "items"
-      or "an array"
+    local need = "an array"
+    if name == "workspace" then
+      need = "a claim on a cluster: use --workspace CLAIM"
+    elseif values.index then
+      need = "items"
+    end
     core.misuse(("{{%s}} needs %s"):format(name, need))
   end
   for key in path:gmatch("[^.]+") do
@@ -69,7 +71,8 @@ command.fill = fill
 ---@param values kflua.Placeholders
 ---@param problem string
 local function refuse(placeholder, values, problem)
-  local which = values.index and ("%s at index %d"):format(placeholder, values.index) or placeholder
+  local which = placeholder
+  if values.index then which = ("%s at index %d"):format(placeholder, values.index) end
   core.misuse(
     ("%s cannot be kept as text in the command: %s. %s"):format(which, problem, WAYS_THAT_WORK:format(placeholder))
   )
@@ -147,9 +150,14 @@ end
 ---@param env table<string, string> Gets the variables that shell code needs.
 ---@return string[]
 local function fill_words(words, values, env)
+  if not table.concat(words, " "):find("{{", 1, true) then return words end
+  local interpreters = require "kflua.engine.command.interpreters"
   local filled = tables.map(words, function(word) return fill(word, values) end)
   -- A plain value may name the program. No other has a say in which word is code.
-  local shown = tables.map(filled, function(word, i) return word:find("^[%w_./+-]+$") and word or words[i] end)
+  local shown = tables.map(filled, function(word, i)
+    if word:find("^[%w_./+-]+$") then return word end
+    return words[i]
+  end)
   local codes = interpreters.read(shown).code
   for i, word in ipairs(words) do
     local code = codes[i]
@@ -174,7 +182,8 @@ end
 ---@return string[]? arguments Like the values of `env`, they are ready for a pod spec.
 ---@return table<string, string> env
 function command.render(template, variables, values)
-  local words, env = type(template) == "string" and { "sh", "-c", template } or template, {}
+  local words, env = template, {}
+  if type(template) == "string" then words = { "sh", "-c", template } end
   ---@cast words string[]?
   for name, value in pairs(variables or env) do
     env[name] = fill(value, values)

@@ -106,9 +106,9 @@ end
 --- In a POSIX shell -c takes no value: the code is the first operand, after any number of options.
 ---@param words string[]
 ---@param code kflua.Code
----@param reading kflua.CodeWords
+---@param found kflua.CodeWords
 ---@return boolean runs_input
-local function read_shell(words, code, reading)
+local function read_shell(words, code, found)
   local at, flags = code.at + 1, ""
   while words[at] and words[at]:find("^[-+]") do
     local word = words[at]
@@ -122,10 +122,10 @@ local function read_shell(words, code, reading)
     end
   end
   if flags:find("c") then
-    reading.code[at] = code
+    found.code[at] = code
     return false
   end
-  reading.scripts[at] = code
+  found.scripts[at] = code
   return not words[at] or flags:find("s") ~= nil or STANDARD_INPUT[words[at]] == true
 end
 
@@ -145,16 +145,16 @@ end
 
 ---@param words string[]
 ---@param code kflua.Code
----@param reading kflua.CodeWords
+---@param found kflua.CodeWords
 ---@param syntax kflua.Syntax
 ---@return boolean runs_input
-local function read_program(words, code, reading, syntax)
+local function read_program(words, code, found, syntax)
   local at, has_code = code.at + 1, false
   while words[at] and words[at] ~= "--" and (words[at]:find("^%-.") or syntax.operand == "data") do
     local letter, is_apart = valued_option(words[at], syntax)
     if letter and is_apart then at = at + 1 end
     local is_code = letter and (syntax.code or ""):find(letter, 1, true)
-    if is_code then reading.code[at] = code end
+    if is_code then found.code[at] = code end
     if is_code or letter and letter == syntax.file then has_code = true end
     if has_code and syntax.is_last then return false end
     at = at + 1
@@ -162,16 +162,16 @@ local function read_program(words, code, reading, syntax)
   if has_code then return false end
   if words[at] == "--" then at = at + 1 end
   if syntax.operand == "code" then
-    reading.code[at] = code
+    found.code[at] = code
   elseif syntax.operand == "joined" then
     if code.program == "ssh" then at = at + 1 end -- the host
     for i = at, #words do
       if words[i]:find("^:::") then return false end -- parallel quotes what follows
-      reading.code[i] = code
+      found.code[i] = code
     end
     return not words[at]
   elseif not syntax.operand then
-    reading.scripts[at] = code
+    found.scripts[at] = code
     return not words[at] or STANDARD_INPUT[words[at]] == true
   end
   return code.program == "su"
@@ -181,26 +181,26 @@ end
 ---@param words string[]
 ---@return kflua.CodeWords
 function interpreters.read(words)
-  local reading, first = { code = {}, scripts = {} }, interpreters.name(words[1] or "")
-  if first == "echo" or first == "printf" then return reading end
+  local found, first = { code = {}, scripts = {} }, interpreters.name(words[1] or "")
+  if first == "echo" or first == "printf" then return found end
   local replaces = false -- whether xargs puts what it reads into the words after it
   for at, word in ipairs(words) do
     local name, runs_input = interpreters.name(word), false
     local is_command, syntax = at == 1 or WRAPPERS[first], SYNTAXES[name]
     if SHELLS[name] then
       local code = { program = name, at = at, is_posix = true, is_shell = true }
-      runs_input = read_shell(words, code, reading)
+      runs_input = read_shell(words, code, found)
     elseif syntax and (is_command or not COMMON[name]) then
-      runs_input = read_program(words, { program = name, at = at, is_shell = syntax.is_shell }, reading, syntax)
+      runs_input = read_program(words, { program = name, at = at, is_shell = syntax.is_shell }, found, syntax)
     end
     if first == "xargs" and (word:find("^%-%w-[Ii]") or word:find("^%-%-replace")) then replaces = true end
     if is_command and runs_input and first ~= "xargs" then
-      reading.input = { program = name, at = at, is_posix = SHELLS[name], is_shell = SHELLS[name] or syntax.is_shell }
+      found.input = { program = name, at = at, is_posix = SHELLS[name], is_shell = SHELLS[name] or syntax.is_shell }
     end
   end
-  local position, code = next(reading.code)
-  if first == "xargs" and code and (replaces or not words[position]) then reading.input = code end
-  return reading
+  local position, code = next(found.code)
+  if first == "xargs" and code and (replaces or not words[position]) then found.input = code end
+  return found
 end
 
 return interpreters

@@ -77,8 +77,9 @@ local function runner_of_word(place)
     local as_shell = table.move(words, start + 1, #words, 2, { "sh" })
     if interpreters.read(as_shell).code[at - start + 1] then return { program = "the program", at = 1 } end
   end
-  local reading = interpreters.read(words)
-  return reading.code[at] or is_stream and reading.scripts[at] or nil
+  local found = interpreters.read(words)
+  if found.code[at] then return found.code[at] end
+  if is_stream then return found.scripts[at] end
 end
 
 ---@param command kflua.ShellCommand

@@ -38,9 +38,10 @@ local for_every_run = {}
 ---@param name kflua.EventName
 ---@param fn fun(event: kflua.Event)
 function events.on(name, fn)
-  local run = context.get().run
+  local run, handlers = context.get().run, for_every_run
+  if run then handlers = run.handlers end
   table.insert(
-    run and run.handlers or for_every_run,
+    handlers,
     { name = check.argument("kf.on", name, known), fn = check.argument("kf.on", fn, check.callable) }
   )
 end

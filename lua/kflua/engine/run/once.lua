@@ -59,7 +59,8 @@ local function call(run, name, fn)
     end
     history = context.get().history
     local is_data, text = pcall(core.encode_exact, boxes)
-    return is_data and text or core.misuse("the value cannot be recorded: " .. tostring(text))
+    if not is_data then core.misuse("the value cannot be recorded: " .. tostring(text)) end
+    return text
   end)
   context.observe(branch.latest)
   if not ok then note(core.object { pending = pending }) end

@@ -16,6 +16,16 @@ local described = check.record {
   type = check.one_of("string", "number", "boolean", "list", "table"),
 }
 
+---@param default any
+---@return string
+local function type_of(default)
+  if default == nil then return "string" end
+  local shape = core.shape(default)
+  if shape == "scalar" then return type(default) end
+  if shape == "object" then return "table" end
+  return "list"
+end
+
 --- A default, or `{ default, help, type }`. One with no default must be given.
 ---@type kflua.Rule
 local function declaration(value)
@@ -26,12 +36,7 @@ local function declaration(value)
     param, problem = described { default = value }
   end
   if not param then return nil, problem end
-  local shape = core.shape(param.default)
-  param.type = param.type
-    or shape == "object" and "table"
-    or shape ~= "scalar" and "list"
-    or param.default == nil and "string"
-    or type(param.default)
+  param.type = param.type or type_of(param.default)
   return param
 end
 
@@ -49,7 +54,8 @@ local function parse(text, param)
     return ({ ["true"] = true, ["false"] = false, yes = true, no = false, ["1"] = true, ["0"] = false })[text]
   end
   local ok, value = pcall(core.json.decode, text)
-  if ok and type(value) == "table" or param.type == "table" then return ok and value or nil end
+  if ok and (type(value) == "table" or param.type == "table") then return value end
+  if param.type == "table" then return nil end
   local list, element = core.list(), { type = type(tables.dig(param.default, 1) or "") }
   for word in text:gmatch("[^,]+") do
     local parsed = parse(word, element)

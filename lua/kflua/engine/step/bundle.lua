@@ -21,6 +21,10 @@ local MAX_FILE, MAX_TOTAL, MAX_COUNT = 1 << 20, 8 << 20, 1000
 local Bundle = {}
 Bundle.__index = Bundle
 
+---@param file kflua.BundledFile
+---@return boolean
+local function is_executable(file) return file.mode & tonumber("100", 8) ~= 0 end
+
 ---@param problem string
 local function too_much(problem) core.misuse(("files: %s; use `sync` for code that large"):format(problem)) end
 
@@ -63,8 +67,8 @@ function Bundle.of(found)
     local pack, sum = packs[#packs], core.sha256(file.content)
     pack.files[#pack.files + 1], pack.size, pack.digest =
       file, pack.size + #file.content, core.sha256(pack.digest .. sum):sub(1, 16)
-    all[#all + 1] = { path, sum, file.mode & tonumber("100", 8) ~= 0 }
-    listing[path] = sum:sub(1, 8) .. (all[#all][3] and "x" or "")
+    all[#all + 1], listing[path] = { path, sum, is_executable(file) }, sum:sub(1, 8)
+    if is_executable(file) then listing[path] = listing[path] .. "x" end
   end
   return setmetatable({ packs = packs, digest = tables.digest(all), listing = listing }, Bundle)
 end
@@ -156,7 +160,8 @@ function Bundle:mounts(run_id, folder)
     local volume = { name = "kflua-files-" .. p, configMap = { name = name_of(run_id, pack), items = items } }
     for i, file in ipairs(pack.files) do
       -- The container's user need not be the file's owner.
-      local mode = file.mode | (file.mode & tonumber("100", 8) ~= 0 and tonumber("555", 8) or tonumber("444", 8))
+      local mode = file.mode | tonumber("444", 8)
+      if is_executable(file) then mode = mode | tonumber("111", 8) end
       items[i] = { key = "f" .. i, path = "f" .. i, mode = mode }
       mounts[#mounts + 1] = { volume = volume, path = folder:gsub("/$", "") .. "/" .. file.path, sub_path = "f" .. i }
     end

@@ -59,7 +59,8 @@ function fingerprint.new(kind, computation, traits)
   local parts, format_1 = core.object(), tables.digest { kind, computation }
   split(parts, "", computation)
   split(parts, "", traits)
-  local digest = tables.unless_empty(traits) and tables.digest { format_1, traits } or format_1
+  local digest = format_1
+  if tables.unless_empty(traits) then digest = tables.digest { format_1, traits } end
   return { digest = digest, format_1 = format_1, parts = parts }
 end
 
@@ -83,7 +84,10 @@ local function name_part(path, before, after, files_of)
   local group, name = path:match("^(%l+)/(.*)$")
   if group then return { EACH[group]:format(name == "ps" and "parameter server" or name) } end
   if path ~= "files" then return { WORDS[path] or ("the " .. path) } end
-  local old, new = not before and {} or files_of(before), not after and {} or files_of(after)
+  ---@type table?, table?
+  local old, new = {}, {}
+  if before then old = files_of(before) end
+  if after then new = files_of(after) end
   if not (old and new) then return { "a file" } end
   return tables.map(differing(old, new), function(file) return "the file " .. file end)
 end

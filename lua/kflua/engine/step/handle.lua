@@ -68,7 +68,10 @@ function Handle:logs()
       step.run:session(),
       step.run.id,
       { step = step.name, history = step.run.record.history },
-      function(line, label) pieces[#pieces + 1] = (label and label .. " | " or "") .. line .. "\n" end
+      function(line, label)
+        if label then line = label .. " | " .. line end
+        pieces[#pieces + 1] = line .. "\n"
+      end
     )
   end
   context.observe(step.execution.stamp)

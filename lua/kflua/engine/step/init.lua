@@ -286,7 +286,7 @@ end
 ---@param workload kflua.Workload
 ---@return kflua.Handle
 function Step.start_single(run, spec, workload)
-  local companions = spec.companions or function() return {} end
+  local companions = spec.companions or function(_) return {} end
   function spec.sample(step)
     local attempt = attempts.new(step.context, { workload = workload, identity = step.identity }, 1, spec.options)
     return tables.append(companions(step.context), attempt.manifests)

@@ -37,8 +37,8 @@ local function change_in_itself(old, facts)
   if old.kind ~= facts.kind then return "it is another kind of step" end
   if not old.parts then
     if old.fingerprint == facts.fingerprint.format_1 then return nil end
-    return old.kind == "tune" and "the space or the objective has changed"
-      or "its image, command, env or files have changed"
+    if old.kind == "tune" then return "the space or the objective has changed" end
+    return "its image, command, env or files have changed"
   end
   if old.fingerprint == facts.fingerprint.digest then return nil end
   return fingerprint.describe_change(old.parts, facts.fingerprint.parts, facts.files_of)
@@ -65,8 +65,8 @@ end
 ---@param facts kflua.PlanFacts
 ---@return string
 function plan.first_identity(facts)
-  local latest = facts.latest
-  local heard = latest and not facts.history[latest.step] and latest.serial or 0
+  local latest, heard = facts.latest, 0
+  if latest and not facts.history[latest.step] then heard = latest.serial end
   return tables.digest { facts.fingerprint.digest, facts.dependencies, heard }
 end
 
@@ -85,11 +85,11 @@ end
 function plan.make(old, facts)
   if not old then return { action = "start", identity = plan.first_identity(facts), execution = 1 } end
   local change = change_in_itself(old, facts)
-    or facts.lacks_workspace(old) and "the workspace that it ran in is gone"
-    or change_before_it(old, facts)
+  if not change and facts.lacks_workspace(old) then change = "the workspace that it ran in is gone" end
+  change = change or change_before_it(old, facts)
   if change then
     local fresh = plan.again(old, "start", "runs again, because " .. change)
-    -- An edit that is taken back gets no old identity back: what ran in between may have overwritten its files.
+    -- Undoing an edit does not restore the old identity, since what ran in between may have overwritten its files.
     fresh.identity = tables.digest { plan.first_identity(facts), fresh.execution }
     return fresh
   end
@@ -104,7 +104,8 @@ function plan.make(old, facts)
   if state == "Succeeded" then
     return plan.again(old, "extend", "carries on, because what is asked of it has changed")
   end
-  return plan.again(old, "retry", "runs again, because it " .. (state == "Failed" and "had failed" or "was cancelled"))
+  if state == "Failed" then return plan.again(old, "retry", "runs again, because it had failed") end
+  return plan.again(old, "retry", "runs again, because it was cancelled")
 end
 
 return plan

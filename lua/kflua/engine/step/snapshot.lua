@@ -40,7 +40,7 @@ function Snapshot:get(name, read)
     end
     self.taken[name] = taken
   end
-  found = ok and found or {}
+  if not ok then found = {} end
   for path in tables.sorted(tables.merge(taken, found)) do
     self:compare(path, taken[path], found[path])
   end

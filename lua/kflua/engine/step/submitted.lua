@@ -16,17 +16,19 @@ local OPERATOR_SECONDS = 60
 ---@return boolean
 function submitted.is_served(session, object)
   local ok, err = tasks.try(resources.by_type, session:backend(), object.apiVersion, object.kind)
-  return ok or not core.is_error(err, "UnknownKind") and error(err, 0)
+  if not ok and not core.is_error(err, "UnknownKind") then error(err, 0) end
+  return ok
 end
 
---- Raises an error that points to the way out, if the backend does not have a kind.
+--- Raises UnknownKind if the backend does not have a kind. The hint names an option that does without it.
 ---@param session kflua.Session
 ---@param object { apiVersion: string, kind: string }
 ---@param hint? string
 function submitted.need_served(session, object, hint)
   if session.settings.dry_run or submitted.is_served(session, object) then return end
   local message = ("%s does not serve %s in %s"):format(session:backend().title, object.kind, object.apiVersion)
-  error(core.error("UnknownKind", hint and ("%s; %s needs nothing installed"):format(message, hint) or message))
+  if hint then message = ("%s; %s needs nothing installed"):format(message, hint) end
+  error(core.error("UnknownKind", message))
 end
 
 --- Finds the one job among some manifests, and refuses it if its kind script does.
@@ -37,10 +39,12 @@ end
 function submitted.sort(session, manifests)
   local jobs, companions = {}, {}
   for _, manifest in ipairs(manifests) do
-    table.insert(
-      session.scripts:kind_of(manifest) and jobs or companions,
-      core.patch.merge({ metadata = core.object() }, manifest)
-    )
+    local copy = core.patch.merge({ metadata = core.object() }, manifest)
+    if session.scripts:kind_of(manifest) then
+      table.insert(jobs, copy)
+    else
+      table.insert(companions, copy)
+    end
   end
   if #jobs > 1 then
     error(core.error("Invalid", ("one job can be submitted at a time, and here are %d"):format(#jobs)))
@@ -94,12 +98,14 @@ function submitted.workload(run, name, object, manifest, hint, kind)
   local session = run:session()
   kind = kind or session.scripts:kind_of(object) --[[@as kflua.KindScript]]
   submitted.need_served(session, object, hint)
-  local patience = math.min(OPERATOR_SECONDS, session.settings.start_grace)
+  local status = attempt_status.kind(kind)
+  if hint then status = expecting_operator(status, math.min(OPERATOR_SECONDS, session.settings.start_grace), hint) end
   return {
     manifests = function(attempt) return { manifest(attempt) } end,
-    status = hint and expecting_operator(attempt_status.kind(kind), patience, hint) or attempt_status.kind(kind),
+    status = status,
     label = function(pod)
-      return kind.is_lead and name .. "/" .. (pod.metadata.name:match("%a+%-%d+$") or pod.metadata.name) or name
+      if not kind.is_lead then return name end
+      return name .. "/" .. (pod.metadata.name:match("%a+%-%d+$") or pod.metadata.name)
     end,
     is_lead = kind.is_lead,
     pod_selector = kind.pod_selector,

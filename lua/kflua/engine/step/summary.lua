@@ -12,10 +12,13 @@ local function ranges(indexes)
   local parts, first = {}, indexes[1]
   for i, index in ipairs(indexes) do
     if (indexes[i + 1] or math.huge) > index + 1 then
-      parts[#parts + 1], first = (first == index and "[%d]" or "[%d-%d]"):format(first, index), indexes[i + 1]
+      local range = ("[%d-%d]"):format(first, index)
+      if first == index then range = ("[%d]"):format(index) end
+      parts[#parts + 1], first = range, indexes[i + 1]
     end
   end
-  return #parts > 20 and table.concat(parts, "", 1, 20) .. "…" or table.concat(parts)
+  if #parts > 20 then return table.concat(parts, "", 1, 20) .. "…" end
+  return table.concat(parts)
 end
 
 ---@param problems { index?: integer, message: string }[]
@@ -26,10 +29,14 @@ return function(problems)
     by_message[problem.message] = tables.append(by_message[problem.message] or {}, { problem.index })
   end
   for message, indexes in tables.sorted(by_message) do
-    local line = (#indexes > 0 and ranges(indexes) .. ": " or "") .. format.clip(message, 400)
+    local line = format.clip(message, 400)
+    if #indexes > 0 then line = ranges(indexes) .. ": " .. line end
     size = size + #line + 1
-    lines[#lines + 1] = size + #MORE <= LIMIT and line or MORE
-    if lines[#lines] == MORE then break end
+    if size + #MORE > LIMIT then
+      lines[#lines + 1] = MORE
+      break
+    end
+    lines[#lines + 1] = line
   end
   return table.concat(lines, "\n")
 end
