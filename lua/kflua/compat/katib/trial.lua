@@ -54,7 +54,8 @@ local function ending_of(spec, outcome, meter)
   }
   local summary = meter:summary(name)
   if decide.value(experiment, summary) then return "Succeeded", "Trial has succeeded" .. detail end
-  return "MetricsUnavailable", decide.lack(experiment, summary, collector.expectation(spec.metricsCollector, name))
+  return "MetricsUnavailable",
+    decide.why_no_value(experiment, summary, collector.expectation(spec.metricsCollector, name))
 end
 
 ---@param trial table

@@ -22,6 +22,8 @@ local START_ALLOWANCE = 600
 ---@return table
 function pod.metadata(attempt, name, labels)
   local options, context = attempt.options, attempt.context
+  local full_name
+  if context.label ~= context.name then full_name = context.name end
   labels = tables.merge(options.labels, labels, {
     [KEYS.step] = context.label,
     [KEYS.attempt_name] = attempt.key,
@@ -33,7 +35,7 @@ function pod.metadata(attempt, name, labels)
     name,
     labels,
     tables.merge(options.annotations, {
-      [KEYS.step] = context.label ~= context.name and context.name or nil,
+      [KEYS.step] = full_name,
       [KEYS.ttl] = options.ttl and core.number_text(options.ttl),
       [KEYS.clean_pods] = options.clean_pods,
       [KEYS.timeout] = options.timeout and core.number_text(options.timeout),

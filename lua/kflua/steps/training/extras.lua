@@ -55,10 +55,10 @@ end
 ---@return table[]? volumes
 ---@return table[] mounts
 function extras.claims_of(spec)
-  local volumes = tables.map(spec.volumes, function(volume) return volume.persistentVolumeClaim and volume end)
-  local mounts = tables.map(
+  local volumes = tables.filter(spec.volumes, function(volume) return volume.persistentVolumeClaim end)
+  local mounts = tables.filter(
     spec.containers[1].volumeMounts,
-    function(mount) return tables.named(volumes, mount.name) and mount end
+    function(mount) return tables.named(volumes, mount.name) end
   )
   return tables.unless_empty(volumes), mounts
 end

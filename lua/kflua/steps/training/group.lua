@@ -98,7 +98,7 @@ local function manifests(self, attempt)
     total = total + gpus[#list]
   end
   for i, own in pairs(gpus) do -- a policy sees one Job at a time
-    list[i].metadata.annotations[KEYS.other_gpus] = total > own and tostring(total - own) or nil
+    if total > own then list[i].metadata.annotations[KEYS.other_gpus] = tostring(total - own) end
   end
   return list
 end
@@ -129,10 +129,7 @@ local function role_of(job, replicas, changes)
   local function template(_, env)
     local copy = core.patch.merge(replicas.template, { metadata = { annotations = { [KEYS.main] = main } } })
     local container = tables.named(copy.spec.containers, main) --[[@as table]]
-    local own = tables.map(
-      container.env,
-      function(variable) return not tables.named(env, variable.name) and variable or nil end
-    )
+    local own = tables.filter(container.env, function(variable) return not tables.named(env, variable.name) end)
     container.env = tables.append(tables.append({ { name = "PYTHONUNBUFFERED", value = "1" } }, env), own)
     return copy
   end
@@ -147,7 +144,9 @@ end
 ---@return kflua.Group
 function group.of_manifest(job)
   local replicas, total = frameworks.replicas(job)
-  local roles = tables.map(replicas, function(each) return each.count > 0 and role_of(job, each) or nil end)
+  local roles = tables.map(replicas, function(each)
+    if each.count > 0 then return role_of(job, each) end
+  end)
   local master, worker = replicas.master, replicas.worker
   if job.kind == "PyTorchJob" and master and worker then
     if core.equal(master.template.spec, worker.template.spec) then

@@ -45,7 +45,8 @@ end
 ---@type kflua.Rule
 local function role_rule(value)
   if type(value) == "table" then return check.record(OF_A_ROLE)(value) end
-  local count, problem = check.integer(0)(value == true and 1 or value or 0)
+  if value == true then value = 1 end
+  local count, problem = check.integer(0)(value or 0)
   return { count = count }, problem
 end
 
@@ -76,15 +77,16 @@ local function new_role(name, own)
   return { name = name, count = own.count or 1, template = template, own = own }
 end
 
---- The rule for running out of memory sees the step's list alone. So the longest list becomes the step's, and each
---- role climbs its own in step with that.
+--- The rule for running out of memory sees only the step's list of sizes. So the longest list becomes the step's, and
+--- each role takes the size at the same position in its own list.
 ---@param options table
 ---@param roles table[]
 local function align_memory(options, roles)
   local longest = {}
   for _, role in ipairs(roles) do
     local memory = role.own.memory or options.memory
-    role.own.ladder = type(memory) == "table" and tables.append({}, memory) or { memory }
+    if type(memory) ~= "table" then memory = { memory } end
+    role.own.ladder = tables.append({}, memory)
     if #role.own.ladder > #longest then longest = tables.append({}, role.own.ladder) end
   end
   for _, role in ipairs(roles) do
@@ -94,6 +96,8 @@ local function align_memory(options, roles)
   if #longest > 1 then options.memory = longest end
 end
 
+local TF_REPLICA_TYPES = { chief = "Chief", worker = "Worker", ps = "PS", evaluator = "Evaluator" }
+
 ---@param group kflua.Group
 ---@param attempt kflua.Attempt
 ---@return table
@@ -102,19 +106,23 @@ local function operator_job(group, attempt)
   local function add(type, role, count)
     local template = pod.label(role.template(attempt, {}), metadata)
     template.spec.containers[1].name, template.spec.restartPolicy = framework.name, nil
-    specs[type] = count > 0 and { replicas = count, restartPolicy = "Never", template = template } or nil
+    if count > 0 then specs[type] = { replicas = count, restartPolicy = "Never", template = template } end
   end
   for _, role in ipairs(group.roles) do
-    if group.kind == "PyTorchJob" then add("Master", role, 1) end
-    add(role.name == "ps" and "PS" or role.name:gsub("^.", string.upper), role, role.count - (specs.Master and 1 or 0))
+    if group.kind == "PyTorchJob" then
+      add("Master", role, 1)
+      add("Worker", role, role.count - 1)
+    else
+      add(TF_REPLICA_TYPES[role.name], role, role.count)
+    end
   end
   local options = attempt.options
   local spec = {
     [framework.field] = specs,
     nprocPerNode = group.processes,
-    successPolicy = group.kind == "TFJob" and group.deciding == "worker" and "AllWorkers" or nil,
     runPolicy = { cleanPodPolicy = options.clean_pods or "Running" },
   }
+  if group.kind == "TFJob" and group.deciding == "worker" then spec.successPolicy = "AllWorkers" end
   return { apiVersion = frameworks.API_VERSION, kind = group.kind, metadata = metadata, spec = spec }
 end
 
@@ -123,7 +131,8 @@ end
 ---@param role kflua.Role
 ---@return table[]
 local function tensorboard(context, role)
-  local given = context.options.tensorboard == true and {} or context.options.tensorboard
+  local given = context.options.tensorboard
+  if given == true then given = {} end
   local workspace = context.owner:workspace()
   if workspace and not workspace.claim then
     context.log:write(
@@ -154,7 +163,8 @@ local function processes_of(group, options)
   if group.kind ~= "PyTorchJob" then return nil end
   local processes = group.processes or "auto"
   if tonumber(processes) then return { processes } end
-  return { processes, processes == "cpu" and options.cpu or options.gpus or 0 }
+  if processes == "cpu" and options.cpu then return { processes, options.cpu } end
+  return { processes, options.gpus or 0 }
 end
 
 ---@param run kflua.Run
@@ -172,7 +182,9 @@ local function start(run, kind, options, group)
     traits[role.name], traits.counts[role.name] = options_of.traits(merged), role.count
   end
   local spec = { kind = kind, options = options, bundle = bundle, computation = computation, traits = traits }
-  spec.companions = options.tensorboard and function(context) return tensorboard(context, group.roles[1]) end or nil
+  if options.tensorboard then
+    function spec.companions(context) return tensorboard(context, group.roles[1]) end
+  end
   if options.via ~= "operator" then
     return Step.start_single(run, spec, require("kflua.steps.training.group").workload(group, options.name))
   end
@@ -202,13 +214,14 @@ end
 function steps.tensorflow(given)
   local run, roles = Run.current("kf.tensorflow"), {}
   local options = options_of.resolve("kf.tensorflow", given, TENSORFLOW, run)
-  options.worker = options.workers or not options.chief and {} or nil
+  options.worker = options.workers
+  if not (options.workers or options.chief) then options.worker = {} end
   for _, name in ipairs { "chief", "worker", "ps", "evaluator" } do
     local role = options[name] and new_role(name, options[name])
     if role and role.count > 1 and (name == "chief" or name == "evaluator") then
       core.misuse(("kf.tensorflow: there can be only one %s"):format(name))
     end
-    roles[#roles + 1] = role and role.count > 0 and role or nil
+    if role and role.count > 0 then table.insert(roles, role) end
   end
   local deciding = tables.named(roles, "chief") or tables.named(roles, "worker") or {}
   if not deciding.name then core.misuse("kf.tensorflow needs a chief or a worker") end

@@ -16,6 +16,7 @@ local decide = {}
 ---@field reason? string
 ---@field message? string
 ---@field metrics? table<string, number>
+---@field log_tail? string It is not recorded.
 
 ---@class kflua.Experiment
 ---@field objective string
@@ -214,12 +215,13 @@ local function similar_names(objective, metrics)
   return table.move(names, 1, math.min(#names, MAX_SIMILAR), 1, {})
 end
 
+--- For a trial that ran to its end.
 ---@param experiment kflua.Experiment
 ---@param summary kflua.MetricSummary
 ---@param expectation string How a trial reports its objective.
 ---@param metrics? table<string, number> What it did report.
----@return string why A trial that ran to its end has no value.
-function decide.lack(experiment, summary, expectation, metrics)
+---@return string
+function decide.why_no_value(experiment, summary, expectation, metrics)
   if summary.latest then return ("its %s is not a finite number"):format(experiment.objective) end
   local why = ("it never reported %s: expected %s"):format(experiment.objective, expectation)
   local similar = similar_names(experiment.objective, metrics or {})

@@ -50,7 +50,7 @@ local OUTCOME = tables.set "value curve metrics reason message diverged"
 ---@field private run kflua.Run
 ---@field package sampler kflua.Search
 ---@field private running table<kflua.Trial, kflua.core.Task>
----@field private news kflua.Inbox Each is a trial, with its outcome once it has ended.
+---@field private events kflua.Inbox Each is a trial, with its outcome once it has ended.
 ---@field private curves table<kflua.Trial, number[]> Of the trials that had their numbers before.
 local Tuning = {}
 Tuning.__index = Tuning
@@ -116,7 +116,7 @@ end
 function Tuning:launch(trial, branch)
   self.running[trial] = core.spawn(
     "vital",
-    function() self.news:push { trial, tasks.group(trials_of.run, self, trial, branch, self.curves[trial]) } end
+    function() self.events:push { trial, tasks.group(trials_of.run, self, trial, branch, self.curves[trial]) } end
   )
 end
 
@@ -160,7 +160,7 @@ function Tuning:recheck(step, trial)
   local branch, answered = context.new_branch(), core.signal()
   local function admit(plan)
     if plan.action == "continue" then return end
-    if not branch.is_working then self.news:push { trial, nil, plan.reason or "has a new step" } end
+    if not branch.is_working then self.events:push { trial, nil, plan.reason or "has a new step" } end
     branch.is_working = true
     while branch.gate do
       answered:wait()
@@ -168,7 +168,7 @@ function Tuning:recheck(step, trial)
   end
   branch.gate = { admit = admit, keeps_failures = true }
   self:launch(trial, branch)
-  local _, outcome, reason = table.unpack(self.news:pop(), 1, 3)
+  local _, outcome, reason = table.unpack(self.events:pop(), 1, 3)
   local holds = outcome
     and (trial.state == "EarlyStopped" or outcome.state == trial.state and outcome.value == trial.value)
   if not holds then self:rewind(step, trial, reason or "has another value") end
@@ -178,7 +178,7 @@ function Tuning:recheck(step, trial)
     self.running[trial] = nil
     search.report(self.sampler, trial)
   elseif outcome then
-    self.news:push { trial, outcome }
+    self.events:push { trial, outcome }
   end
   return holds
 end
@@ -186,7 +186,7 @@ end
 --- Goes through the recorded trials for as long as they hold, and the search as it is now asked for would have had them.
 ---@private
 ---@param step kflua.Step
-function Tuning:recall(step)
+function Tuning:replay(step)
   local experiment, history = self.experiment, self.run.record.history
   local had_failed = step.execution.plan.action == "retry" and step.execution.plan.old.result.state == "Failed"
   local may_end_early = not step.execution.adopted and (experiment.goal or experiment.max_failed)
@@ -221,13 +221,13 @@ function Tuning:search(step)
     self.run.record:flush()
     local count = 0
     for _, trial in ipairs(self.trials) do
-      count = count + (trial.state == "Running" and 1 or 0)
+      if trial.state == "Running" then count = count + 1 end
       if trial.state == "Running" and not self.running[trial] and count <= self.experiment.parallelism then
         self:launch(trial, context.new_branch())
       end
     end
     self:show(step)
-    local trial, outcome = table.unpack(self.news:pop())
+    local trial, outcome = table.unpack(self.events:pop())
     self.running[trial] = nil
     self:conclude(step, trial, outcome)
   end
@@ -239,7 +239,7 @@ end
 ---@return table? verdict Nil if the recorded search holds as it is.
 function Tuning:drive(step)
   if step.execution.plan.action == "start" then recorded.retire_steps(step, {}) end
-  self:recall(step)
+  self:replay(step)
   if step.execution.adopted then return nil end
   for _, trial in ipairs(self.trials) do
     if trial.state == "Cancelled" then self:reopen(step, trial) end
@@ -268,7 +268,7 @@ end
 ---@param step kflua.Step
 ---@return kflua.Result
 function Tuning:perform(step)
-  local started_at, log_tail = core.time.now(), nil
+  local started_at, log_tail, reason = core.time.now(), nil, nil
   local verdict = tasks.group(self.drive, self, step)
   if not verdict then return step.execution.plan.old.result end
   for _, trial in ipairs(self.trials) do
@@ -276,9 +276,7 @@ function Tuning:perform(step)
       trial.state = "Cancelled"
       recorded.save(step, trial)
     end
-    log_tail = log_tail
-      or verdict.state == "Failed" and trial.state == "Failed" and trial --[[@as table]].log_tail
-      or nil
+    if not log_tail and verdict.state == "Failed" and trial.state == "Failed" then log_tail = trial.log_tail end
   end
   self:drop_former_trials(step)
   self:show(step)
@@ -291,9 +289,10 @@ function Tuning:perform(step)
     local warning = '%s: its best trial, %d, diverged after its best report; strategy = "latest" rules such trials out'
     self.run.log:write("warn", warning:format(self.name, best.number), { step = self.name })
   end
+  if verdict.state == "Failed" then reason = "Error" end
   return {
     state = verdict.state,
-    reason = verdict.state == "Failed" and "Error" or nil,
+    reason = reason,
     message = verdict.message,
     log_tail = log_tail,
     trial_count = #self.trials,
@@ -310,7 +309,7 @@ local CHANGED_FILE = "%s: %s has changed since the search began, and its trials 
 ---@param fields table Those of a Tuning that say what to search.
 ---@return kflua.Handle
 function tune.start(run, fields)
-  local state = { run = run, trials = {}, running = {}, curves = {}, news = Inbox.new() }
+  local state = { run = run, trials = {}, running = {}, curves = {}, events = Inbox.new() }
   local self = setmetatable(tables.merge(fields, state), Tuning)
   local experiment, sampling, name = self.experiment, self.sampling, self.name
   local seed = sampling.seed or tonumber(core.sha256(run:open().id .. name):sub(1, 14), 16)
@@ -349,7 +348,7 @@ function tune.start(run, fields)
         search.restore(self.sampler, trial)
       end
       result.best = core.copy(decide.best(experiment, result.trials))
-      result.metrics = result.best and result.best.metrics or result.metrics
+      if result.best then result.metrics = result.best.metrics or result.metrics end
     end,
   })
   local params = run:session().dry_run and self.sampler:ask()
@@ -381,7 +380,12 @@ function tune.step(given)
   if (options.minimize == nil) == (options.maximize == nil) then
     core.misuse("kf.tune needs either minimize or maximize")
   end
-  local objective, direction = options.minimize or options.maximize, options.minimize and "minimize" or "maximize"
+  local objective, direction, strategy = options.minimize, "minimize", "min"
+  if options.maximize then
+    objective, direction, strategy = options.maximize, "maximize", "max"
+  end
+  if options.strategy == "latest" then strategy = "latest" end
+  if not options.trials and tables.dig(options.algorithm, "name") ~= "grid" then options.trials = DEFAULT_TRIALS end
   return tune.start(run, {
     name = options.name,
     make = options.trial,
@@ -391,9 +395,9 @@ function tune.step(given)
     experiment = {
       objective = objective,
       direction = direction,
-      strategy = options.strategy == "latest" and "latest" or direction:sub(1, 3),
+      strategy = strategy,
       parallelism = options.parallelism or DEFAULT_PARALLELISM,
-      trials = options.trials or tables.dig(options.algorithm, "name") ~= "grid" and DEFAULT_TRIALS or nil,
+      trials = options.trials,
       max_failed = options.max_failed,
       goal = options.goal,
       early_stopping = options.early_stopping,

@@ -97,7 +97,7 @@ local function outcome_of(tuning, result, seen)
   end
   if outcome.state == "Failed" and not outcome.diverged then
     outcome.reason, outcome.message =
-      "MetricsUnavailable", decide.lack(experiment, summary, tuning.expectation, result.metrics)
+      "MetricsUnavailable", decide.why_no_value(experiment, summary, tuning.expectation, result.metrics)
   end
   return outcome
 end
