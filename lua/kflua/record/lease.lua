@@ -135,7 +135,9 @@ function RunLease:keep(on_lost, on_cancel)
   end
   self.keeper = core.spawn("daemon", function()
     local _, err = pcall(self.keep_renewing, self, on_renewed)
-    if not core.cancelled() then on_lost(err) end
+    if not core.cancelled() then
+      on_lost(err --[[@as kflua.Error]])
+    end
   end)
 end
 

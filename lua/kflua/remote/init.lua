@@ -5,7 +5,7 @@ local header = require "kflua.record.header"
 local payload = require "kflua.remote.payload"
 local naming = require "kflua.record.naming"
 local origin = require "kflua.record.origin"
-local pod_spec = require "kflua.engine.step.pod_spec"
+local pod_builder = require "kflua.engine.step.pod_builder"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -58,7 +58,7 @@ local function job_spec(run, bundle, name, run_id)
     },
   }
   local work = { volume = { name = "work", emptyDir = core.object() }, path = WORKDIR }
-  local spec = pod_spec.build {
+  local spec = pod_builder.build {
     container = container,
     requests = { cpu = "50m", memory = "64Mi" },
     mounts = tables.append({ work }, bundle:mounts(name, WORKDIR)),

@@ -6,7 +6,7 @@ local format = require "kflua.base.format"
 local frameworks = require "kflua.steps.training.frameworks"
 local names = require "kflua.kube.names"
 local pod = require "kflua.compat.arena.pod"
-local pod_spec = require "kflua.engine.step.pod_spec"
+local pod_builder = require "kflua.engine.step.pod_builder"
 local roles_of = require "kflua.compat.arena.roles"
 local tables = require "kflua.base.tables"
 
@@ -68,7 +68,7 @@ local function tensorboard(values, labels, specs)
   if not is_on_claim then
     volumes = { { name = "training-logs-volume", hostPath = { path = "/arena_logs/training" .. core.random_hex(4) } } }
     for _, spec in ipairs(specs) do
-      pod_spec.mount(spec, spec.containers[1], { volume = volumes[1], path = logdir })
+      pod_builder.mount(spec, spec.containers[1], { volume = volumes[1], path = logdir })
     end
     logdir = "/output/training_logs"
     mounts = { { name = volumes[1].name, mountPath = logdir } }

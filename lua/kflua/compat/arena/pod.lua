@@ -3,7 +3,7 @@ local core = require "kflua.core"
 local extras = require "kflua.steps.training.extras"
 local literal = require("kflua.engine.command").literal
 local names = require "kflua.kube.names"
-local pod_spec = require "kflua.engine.step.pod_spec"
+local pod_builder = require "kflua.engine.step.pod_builder"
 local tables = require "kflua.base.tables"
 
 --- One role of a job.
@@ -146,7 +146,7 @@ function pod.build(container, values, role)
   if values.sync_mode then
     description.sync = { mode = values.sync_mode, source = values.sync_source, image = values.sync_image }
   end
-  local spec = pod_spec.build(description)
+  local spec = pod_builder.build(description)
   if values.rdma then extras.add_rdma(spec.containers[1]) end
   return spec
 end

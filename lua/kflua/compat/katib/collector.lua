@@ -3,7 +3,7 @@ local Scanner = require "kflua.engine.metrics.scanner"
 local command = require "kflua.engine.command"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
-local pod_spec = require "kflua.engine.step.pod_spec"
+local pod_builder = require "kflua.engine.step.pod_builder"
 local tables = require "kflua.base.tables"
 
 local collector = {}
@@ -157,7 +157,7 @@ function collector.mount(spec, container, path)
     if mount.mountPath:gsub("/+$", "") == folder then return end
   end
   if not folder:find("^/.") then return end
-  pod_spec.mount(spec, container, { volume = { name = "metrics-volume", emptyDir = core.object() }, path = folder })
+  pod_builder.mount(spec, container, { volume = { name = "metrics-volume", emptyDir = core.object() }, path = folder })
 end
 
 --- Replaces the file's path, and its folder, in a container's command, arguments and variables. This is for a process

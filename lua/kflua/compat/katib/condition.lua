@@ -11,7 +11,7 @@ local WILDCARDS = { ["*"] = ".*", ["?"] = "." }
 ---@param pattern string With * and ?.
 ---@return string
 local function from_wildcards(pattern)
-  return "^" .. pattern:gsub("%p", function(c) return WILDCARDS[c] or "%" .. c end) .. "$"
+  return "^" .. pattern:gsub("%p", function(c) return WILDCARDS[c] or ("%" .. c) end) .. "$"
 end
 
 ---@type table<string, fun(a: any, b: any): boolean>

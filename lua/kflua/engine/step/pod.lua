@@ -4,7 +4,7 @@ local command = require "kflua.engine.command"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
 local options_of = require "kflua.engine.options"
-local pod_spec = require "kflua.engine.step.pod_spec"
+local pod_builder = require "kflua.engine.step.pod_builder"
 local tables = require "kflua.base.tables"
 
 local pod = {}
@@ -107,7 +107,7 @@ function pod.template(attempt, extra)
   local memory = options.memory
   if type(memory) == "table" then memory = memory[1] end
   local mounts, workdir = mounts_of(context.owner.id, options, extra.bundle or context.bundle, workspace)
-  local spec = pod_spec.build {
+  local spec = pod_builder.build {
     container = { name = "main", image = options.image, command = arguments, env = env, workingDir = workdir },
     requests = { cpu = options.cpu, memory = memory },
     limits = { memory = memory },

@@ -2,7 +2,7 @@
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 
-local pod_spec = {}
+local pod_builder = {}
 
 ---@class kflua.Mount
 ---@field volume table
@@ -24,7 +24,7 @@ local pod_spec = {}
 ---@param spec table It is changed.
 ---@param container table It is changed.
 ---@param mount kflua.Mount
-function pod_spec.mount(spec, container, mount)
+function pod_builder.mount(spec, container, mount)
   local volume = mount.volume
   local listed = tables.named(spec.volumes, volume.name)
   if listed ~= volume and not core.equal(listed, volume) then
@@ -49,24 +49,24 @@ end
 
 ---@param description kflua.PodDescription
 ---@return table spec
-function pod_spec.build(description)
+function pod_builder.build(description)
   local main = tables.merge(description.container, { resources = resources_of(description) })
   local secrets = tables.map(description.pull_secrets, function(name) return { name = name } end)
   local spec =
     tables.merge(description.spec, { containers = { main }, imagePullSecrets = tables.unless_empty(secrets) })
   for _, mount in ipairs(description.mounts) do
-    pod_spec.mount(spec, main, mount)
+    pod_builder.mount(spec, main, mount)
   end
   if description.shm then
     local volume = { name = "dshm", emptyDir = { medium = "Memory", sizeLimit = description.shm } }
-    pod_spec.mount(spec, main, { volume = volume, path = "/dev/shm" })
+    pod_builder.mount(spec, main, { volume = volume, path = "/dev/shm" })
   end
   if description.sync then
     local init, mount = require("kflua.engine.step.sync")(main, description.sync)
     spec.initContainers = { init }
-    pod_spec.mount(spec, main, mount)
+    pod_builder.mount(spec, main, mount)
   end
   return spec
 end
 
-return pod_spec
+return pod_builder
