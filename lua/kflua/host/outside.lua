@@ -23,7 +23,7 @@ local function open()
     settings,
     Log.new(function(message) return (message.scripted and Session.quiet_sink or sink)(message) end)
   )
-  if settings.dry_run then opened.dry_run = require("kflua.backend.dry_run").new(function() end, { show = show }) end
+  if settings.dry_run then opened:begin_dry_run(function() end, { show = show }) end
   function opened.on_client(client, options) clients[client] = { options = options } end
   return opened
 end

@@ -52,6 +52,11 @@ function Session.current()
   return get_default()
 end
 
+--- Call it before the backend is opened.
+---@param abort fun(err: kflua.Error) Ends the script, when it needs what a dry run cannot give.
+---@param options kflua.DryRunOptions
+function Session:begin_dry_run(abort, options) self.dry_run = require("kflua.backend.dry_run").new(abort, options) end
+
 ---@return kflua.Policy[]
 function Session:policies()
   self.own_policies = self.own_policies

@@ -50,9 +50,7 @@ function Run:session(declared)
   if self.own_session then return self.own_session end
   local settings, given = self.options.configure(declared)
   local session = Session.new(settings, self.log)
-  if settings.dry_run then
-    session.dry_run = require("kflua.backend.dry_run").new(function(err) self:abort(err) end, self.options)
-  end
+  if settings.dry_run then session:begin_dry_run(function(err) self:abort(err) end, self.options) end
   self.own_session, self.given = session, given
   if not declared and next(given) then require("kflua.engine.run.params").check({}, given) end
   session:policies()
@@ -117,7 +115,7 @@ function Run:open_record(found)
   if ok then return record end
   if record then record:close() end
   if found and (core.is_error(err, "Usage") or core.is_error(err, "Invalid")) then
-    local lease, data = self.owner.lease, found.data
+    local lease, data = assert(self.owner.lease), found.data
     self.owner.lease = nil
     lease:release { state = data.state, message = data.message, finished = data.finished }
   end
