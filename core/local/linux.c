@@ -29,6 +29,10 @@ void kf_close_from(int first) { closefrom(first); }
 
 void kf_widen_pipe(int fd, int size) { fcntl(fd, F_SETPIPE_SZ, size); }
 
+ssize_t kf_file_to_pipe(int file, int pipe, size_t size) {
+    return splice(file, NULL, pipe, NULL, size, SPLICE_F_NONBLOCK);
+}
+
 static bool read_small(const char *path, char *text, size_t size) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return false;

@@ -15,6 +15,9 @@ bool kf_swap_files(const char *a, const char *b);
 void kf_close_from(int first);
 void kf_widen_pipe(int fd, int size);
 
+/* Like a read and then a write that does not block, but with no copy. */
+ssize_t kf_file_to_pipe(int file, int pipe, size_t size);
+
 /* When a live process started, in ticks since boot, which tells it from a later one with its pid. Else 0. */
 unsigned long long kf_process_start(pid_t pid);
 

@@ -39,7 +39,6 @@
     X(archive_write_header)                                                                                  \
     X(archive_write_new)                                                                                     \
     X(archive_write_open)                                                                                    \
-    X(archive_write_set_bytes_in_last_block)                                                                 \
     X(archive_write_set_bytes_per_block)                                                                     \
     X(archive_write_set_format_gnutar)
 

@@ -24,17 +24,30 @@ static ssize_t give_input(wslay_event_context_ptr context, uint8_t *data, size_t
     return (ssize_t)size;
 }
 
-static ssize_t take_output(wslay_event_context_ptr context, const uint8_t *data, size_t size, int flags,
-                           void *self) {
-    (void)context, (void)flags;
+static ssize_t take_output(const uint8_t *data, size_t size, int flags, void *self) {
+    (void)flags;
     kf_channels *c = self;
     if (!kf_bytes_append(&c->outgoing, (const char *)data, size)) fail(c, KF_CHANNELS_NO_MEMORY);
     return (ssize_t)size;
 }
 
-static int make_mask(wslay_event_context_ptr context, uint8_t *mask, size_t size, void *self) {
-    (void)context, (void)self;
-    return uv_random(NULL, NULL, mask, size, 0, NULL);
+static int make_mask(uint8_t *mask, size_t size, void *self) {
+    kf_channels *c = self;
+    int problem = uv_random(NULL, NULL, c->mask, sizeof c->mask, 0, NULL);
+    memcpy(mask, c->mask, size);
+    return problem;
+}
+
+/* These two are for the answers that wslay makes by itself. */
+static ssize_t take_answer(wslay_event_context_ptr context, const uint8_t *data, size_t size, int flags,
+                           void *self) {
+    (void)context;
+    return take_output(data, size, flags, self);
+}
+
+static int make_answer_mask(wslay_event_context_ptr context, uint8_t *mask, size_t size, void *self) {
+    (void)context;
+    return make_mask(mask, size, self);
 }
 
 static void on_frame(wslay_event_context_ptr context, const struct wslay_event_on_frame_recv_start_arg *frame,
@@ -77,8 +90,8 @@ void kf_channels_init(lua_State *L, kf_channels *c, kf_protocol protocol) {
     static const char *const names[] = {KF_WSLAY_FUNCTIONS(KF_FUNCTION_NAME) NULL};
     static const struct wslay_event_callbacks callbacks = {
         .recv_callback = give_input,
-        .send_callback = take_output,
-        .genmask_callback = make_mask,
+        .send_callback = take_answer,
+        .genmask_callback = make_answer_mask,
         .on_frame_recv_start_callback = on_frame,
         .on_frame_recv_chunk_callback = on_chunk,
     };
@@ -100,10 +113,6 @@ void kf_channels_free(kf_channels *c) {
     kf_bytes_free(&c->outgoing);
 }
 
-static void flush(kf_channels *c) {
-    if (c->lib.wslay_event_send(c->context) != 0) fail(c, KF_CHANNELS_NO_MEMORY);
-}
-
 void kf_channels_receive(kf_channels *c, const char *data, size_t size) {
     c->input = data;
     c->input_size = size;
@@ -114,13 +123,32 @@ void kf_channels_receive(kf_channels *c, const char *data, size_t size) {
         if (c->lib.wslay_event_get_close_received(c->context)) fail(c, KF_CHANNELS_CLOSED);
         if (problem || !c->lib.wslay_event_want_read(c->context)) fail(c, KF_CHANNELS_BROKEN);
     }
-    flush(c);
+    if (c->lib.wslay_event_send(c->context) != 0) fail(c, KF_CHANNELS_NO_MEMORY);
 }
 
+static void apply_mask(char *data, size_t size, const uint8_t mask[4]) {
+    char wide[64];
+    for (size_t i = 0; i < sizeof wide; i++) wide[i] = (char)mask[i % 4];
+    for (; size >= sizeof wide; data += sizeof wide, size -= sizeof wide)
+        for (size_t i = 0; i < sizeof wide; i++) data[i] ^= wide[i];
+    for (size_t i = 0; i < size; i++) data[i] ^= wide[i];
+}
+
+/* wslay writes only the header. It would mask the payload a byte at a time, which costs twice what TLS does.
+ */
 static void send_frame(kf_channels *c, uint8_t opcode, const char *data, size_t size) {
-    struct wslay_event_msg message = {.opcode = opcode, .msg = (const uint8_t *)data, .msg_length = size};
-    if (c->lib.wslay_event_queue_msg(c->context, &message) != 0) fail(c, KF_CHANNELS_NO_MEMORY);
-    flush(c);
+    static const struct wslay_frame_callbacks callbacks = {.send_callback = take_output,
+                                                           .genmask_callback = make_mask};
+    struct wslay_frame_iocb header = {.fin = 1, .opcode = opcode, .payload_length = size, .mask = 1};
+    wslay_frame_context_ptr frame = NULL;
+    bool ok = c->lib.wslay_frame_context_init(&frame, &callbacks, c) == 0 &&
+              c->lib.wslay_frame_send(frame, &header) == 0 && kf_bytes_append(&c->outgoing, data, size);
+    c->lib.wslay_frame_context_free(frame);
+    if (ok) {
+        apply_mask(c->outgoing.data + c->outgoing.end - size, size, c->mask);
+    } else {
+        fail(c, KF_CHANNELS_NO_MEMORY);
+    }
 }
 
 void kf_channels_send(kf_channels *c, const char *message, size_t size) {

@@ -12,10 +12,12 @@
     X(wslay_event_context_free)                                                                              \
     X(wslay_event_config_set_no_buffering)                                                                   \
     X(wslay_event_config_set_max_recv_msg_length)                                                            \
+    X(wslay_frame_context_init)                                                                              \
+    X(wslay_frame_context_free)                                                                              \
+    X(wslay_frame_send)                                                                                      \
     X(wslay_event_recv)                                                                                      \
     X(wslay_event_send)                                                                                      \
     X(wslay_event_set_error)                                                                                 \
-    X(wslay_event_queue_msg)                                                                                 \
     X(wslay_event_want_read)                                                                                 \
     X(wslay_event_get_close_received)
 
@@ -49,7 +51,8 @@ typedef struct kf_channels {
     const char *input; /* during kf_channels_receive */
     size_t input_size;
     size_t to_skip[KF_DESTINATIONS];
-    int channel; /* of the message that is arriving, or -1 before its first byte */
+    uint8_t mask[4]; /* of the frame that is being sent */
+    int channel;     /* of the message that is arriving, or -1 before its first byte */
     bool is_in_control_frame;
 } kf_channels;
 

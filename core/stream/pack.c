@@ -1,4 +1,5 @@
 /* Files into an archive. It is in GNU's format, which takes a name of any length as the bytes that it is. */
+#include "local/linux.h"
 #include "stream/archive.h"
 
 #include <dirent.h>
@@ -16,17 +17,23 @@ typedef struct packer {
     struct archive *tar;
     struct archive_entry *entry;
     struct archive_entry_linkresolver *links;
+    bool is_counting;
     char name[PATH_MAX], target[PATH_MAX]; /* of the entry at hand, and of its link */
 } packer;
 
+static bool reader_left(packer *p) {
+    return kf_archive_fail(p->a, KF_ARCHIVE_CUT, "the archive was not read to its end");
+}
+
 static la_ssize_t write_pipe(struct archive *tar, void *self, const void *data, size_t size) {
     (void)tar;
-    kf_archive *a = self;
+    packer *p = self;
+    if (p->is_counting) return (la_ssize_t)size;
     /* Once something has failed, the archive must not get its proper end. */
-    while (a->state == KF_ARCHIVE_WHOLE && kf_archive_await(a, POLLOUT)) {
-        ssize_t written = write(a->pipe, data, size);
+    while (p->a->state == KF_ARCHIVE_WHOLE && kf_archive_await(p->a, POLLOUT)) {
+        ssize_t written = write(p->a->pipe, data, size);
         if (written >= 0) return written;
-        if (errno != EAGAIN) kf_archive_fail(a, KF_ARCHIVE_CUT, "the archive was not read to its end");
+        if (errno != EAGAIN) reader_left(p);
     }
     return (la_ssize_t)size; /* libarchive leaks its buffer after an error here */
 }
@@ -55,15 +62,28 @@ static bool add_header(packer *p, struct stat about) {
     return check(p, p->a->lib.archive_write_header(p->tar, p->entry) == ARCHIVE_OK);
 }
 
+/* A file's content goes straight to the pipe. libarchive is only told how much that was. */
+static bool count_content(packer *p, ssize_t size) {
+    p->is_counting = true;
+    la_ssize_t counted = p->a->lib.archive_write_data(p->tar, p->a->buffer, (size_t)size);
+    p->is_counting = false;
+    return check(p, counted == size);
+}
+
 static bool add_content(packer *p, int fd, off_t left) {
     kf_archive *a = p->a;
-    for (ssize_t size; (size = read(fd, a->buffer, sizeof a->buffer)) != 0;) {
-        if (size < 0) return cannot_read(p);
+    while (left > 0) {
+        if (!kf_archive_await(a, POLLOUT)) return false;
+        ssize_t size =
+            kf_file_to_pipe(fd, a->pipe, left < (off_t)sizeof a->buffer ? (size_t)left : sizeof a->buffer);
+        if (size == 0) break;
+        if (size < 0 && errno == EAGAIN) continue;
+        if (size < 0) return errno == EPIPE ? reader_left(p) : cannot_read(p);
+        if (!count_content(p, size)) return false;
         left -= size;
-        if (left < 0) break;
-        if (!check(p, a->lib.archive_write_data(p->tar, a->buffer, (size_t)size) == size)) return false;
     }
-    return left == 0 || refuse(p, KF_ARCHIVE_STORAGE, "its size changed while it was read");
+    if (left == 0 && read(fd, a->buffer, 1) == 0) return true;
+    return refuse(p, KF_ARCHIVE_STORAGE, "its size changed while it was read");
 }
 
 static bool add_file(packer *p, int folder, const char *name, const struct stat *about) {
@@ -121,9 +141,8 @@ static void pack(packer *p) {
     kf_archive *a = p->a;
     a->lib.archive_entry_linkresolver_set_strategy(p->links, ARCHIVE_FORMAT_TAR_GNUTAR);
     a->lib.archive_write_set_format_gnutar(p->tar);
-    a->lib.archive_write_set_bytes_per_block(p->tar, sizeof a->buffer / 2);
-    a->lib.archive_write_set_bytes_in_last_block(p->tar, 10240); /* what GNU tar reads at a time */
-    if (!check(p, a->lib.archive_write_open(p->tar, a, NULL, write_pipe, NULL) == ARCHIVE_OK)) return;
+    a->lib.archive_write_set_bytes_per_block(p->tar, 0); /* the pipe is buffer enough */
+    if (!check(p, a->lib.archive_write_open(p->tar, p, NULL, write_pipe, NULL) == ARCHIVE_OK)) return;
     if (!add(p, AT_FDCWD, a->path, 0)) return;
     snprintf(p->name, sizeof p->name, "whole");
     if (!add_header(p, (struct stat){.st_mode = S_IFREG | S_IRUSR | S_IWUSR, .st_nlink = 1, .st_mtime = 1}))

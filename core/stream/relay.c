@@ -16,9 +16,9 @@
 #define RELAY_TYPE "kflua.stream.relay"
 
 enum {
-    PIECE = 64 << 10,
-    ROUNDS_PER_TURN = 16, /* before other tasks get theirs */
-    PING_SECONDS = 20,    /* a load balancer drops a connection that is idle for a minute */
+    PIECE = (64 << 10) - 16, /* with its header, a frame fills four records of TLS */
+    ROUNDS_PER_TURN = 16,    /* before other tasks get theirs */
+    PING_SECONDS = 20,       /* a load balancer drops a connection that is idle for a minute */
     /* A forwarded port cannot be told that its client has stopped sending. The connection ends once the port
      * has been silent for this long after that. */
     LINGER_SECONDS = 1,
@@ -79,7 +79,7 @@ static bool is_listening(const relay *r) {
 }
 
 static bool wants_input(const relay *r) {
-    return is_listening(r) && r->input == INPUT_OPEN && kf_bytes_unread(&r->channels.outgoing) < PIECE;
+    return is_listening(r) && r->input == INPUT_OPEN && kf_bytes_unread(&r->channels.outgoing) == 0;
 }
 
 static bool wants_wire(const relay *r) {
