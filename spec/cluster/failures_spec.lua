@@ -122,7 +122,7 @@ cluster.describe("node", "on a real node", function()
       }
       for _, case in ipairs(cases) do
         local result = case[1]:settle()
-        assert.same({ case[1].name, case[2], 1 }, { case[1].name, result.reason, result.attempts })
+        assert.same({ case[1].name, case[2], 1 }, { case[1].name, result.reason, result.attempts }, result.message)
         expect.contains(result.message, case[3])
       end
       assert.same({}, client:list("jobs"))
