@@ -35,7 +35,7 @@
 ---@field recover fun(connection: kflua.core.Connection, request: kflua.Request, err: kflua.Error): table? The reply to a refused write whose earlier try may have arrived.
 
 ---@class kflua.core.Connection
----@field request fun(self, request: kflua.Request): any
+---@field request fun(self, request: kflua.Request|{ path: string, accept?: string }): any
 ---@field open fun(self, request: kflua.Request): kflua.core.Transfer It has a status below 300, and the caller closes it.
 ---@field watch fun(self, request: kflua.Request): kflua.Stream<kflua.WatchEvent>
 ---@field logs fun(self, request: kflua.Request): kflua.Stream<string>

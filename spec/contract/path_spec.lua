@@ -29,7 +29,7 @@ end)
 ]]
 
 local MOST = { ["local"] = 44, cluster = 48 }
-local ONLY_WHEN_SLOW = { ["engine/attempt/delays.lua"] = true, ["kube/pages.lua"] = true }
+local ONLY_WHEN_SLOW = { ["engine/attempt/delays.lua"] = true }
 
 local function is_counted(file)
   return not (file:find("^base/") or file:find("^task/") or file:find("^backend/local/") or ONLY_WHEN_SLOW[file])

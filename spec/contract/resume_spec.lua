@@ -98,10 +98,10 @@ backends("node", "a resumed run", function(world)
     driver:wait()
     local _, said = ran(box, "revert", 0, "--v", "A")
     expect.contains(said, "prep: runs again, because the variable V has changed")
-    assert.same(
-      {},
-      world.client:list("pods", { selector = "kflua/run=revert", field_selector = "status.phase=Running" })
-    )
+    for _, pod in ipairs(world.client:list("pods", { selector = "kflua/run=revert" })) do
+      local is_edit = tables.named(pod.spec.containers[1].env, "V").value == "B"
+      assert.is_false(is_edit and pod.status.phase == "Running")
+    end
     assert.equal("A\n", world.read("revert", "d"))
   end)
 

@@ -1,5 +1,4 @@
 -- Each of the library's own tasks is made to fail. Whoever waits for it must get the error, and not wait for ever.
-local Cache = require "kflua.kube.cache"
 local Follower = require "kflua.engine.attempt.follow"
 local Local = require "kflua.backend.local"
 local core = require "kflua.core"
@@ -65,7 +64,7 @@ describe("a fault in a task of the library", function()
   end)
 
   it("that follows the local journal reaches the watches, and nobody else", function()
-    local cache <close> = Cache.start(session:backend(), { resource = resources.known.configmaps }):sync()
+    local cache <close> = core.kube.cache(session:backend(), { resource = resources.known.configmaps }):sync()
     create_map("a")
     local other = require("kflua.session").new(session.settings, session.log):client()
     other:create { apiVersion = "v1", kind = "ConfigMap", metadata = { name = "b" } }
@@ -74,7 +73,7 @@ describe("a fault in a task of the library", function()
   end)
 
   it("that feeds a watch cache stops the cache, where it would lose an event", function()
-    local cache <close> = Cache.start(session:backend(), { resource = resources.known.configmaps }):sync()
+    local cache <close> = core.kube.cache(session:backend(), { resource = resources.known.configmaps }):sync()
     cache:listen("*", function(type) return type == "ERROR" or broken() end)
     create_map("a")
     expect.contains(shell.eventually("the failure", function() return cache.failure end, PATIENCE), "on purpose")

@@ -10,7 +10,6 @@ local core = require "kflua.core"
 local header = require "kflua.record.header"
 local objects = require "kflua.record.objects"
 local origin = require "kflua.record.origin"
-local pages = require "kflua.kube.pages"
 local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
@@ -134,7 +133,7 @@ function runs.get(id)
     query = { labelSelector = ("%s,%s=%s"):format(KEYS.step, KEYS.run, id) },
   }
   if not run.finished_at then
-    for _, pod in ipairs((pages.all(backend, request, pod_status.trim))) do
+    for _, pod in ipairs((core.kube.list(backend, request, pod_status.trim))) do
       local step = tables.dig(pod.metadata, "annotations", KEYS.step) or pod.metadata.labels[KEYS.step]
       pods[step] = tables.append(pods[step] or {}, { pod })
     end

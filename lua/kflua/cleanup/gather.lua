@@ -2,7 +2,6 @@
 local naming = require "kflua.record.naming"
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
-local pages = require "kflua.kube.pages"
 local resources = require "kflua.kube.resources"
 local selector = require "kflua.kube.selector"
 local tables = require "kflua.base.tables"
@@ -86,7 +85,7 @@ local function list_objects(backend, resource, namespace)
   -- The folder of local logs is shared by all namespaces, so every pod is needed to tell which logs have an owner.
   local needs_all = backend.name == "local" and resource.kind == "Pod"
   if resource.namespaced and not needs_all then request.namespace = namespace end
-  local ok, list = tasks.try(pages.all, backend, request, trim)
+  local ok, list = tasks.try(core.kube.list, backend, request, trim)
   if ok then return list end
   if core.is_error(list, "Forbidden") and resource.group:find("%.") then return {} end
   error(list, 0)

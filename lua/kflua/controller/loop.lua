@@ -1,5 +1,4 @@
 --- Runs one controller script: its watches, its queue and its workers.
-local Cache = require "kflua.kube.cache"
 local Inbox = require "kflua.task.inbox"
 local Queue = require "kflua.controller.queue"
 local Writer = require "kflua.controller.writer"
@@ -62,7 +61,7 @@ function Loop.new(host, script)
   local self = setmetatable({ host = host, script = script, owned = {}, expectations = {}, sent_events = {} }, Loop)
   self.queue, self.lost_watches = Queue.new(), Inbox.new()
   local resource, generations = resources.by_type(host.backend, script.api_version, script.kind), {}
-  self.cache = Cache.start(host.backend, watch_request(host, resource))
+  self.cache = core.kube.cache(host.backend, watch_request(host, resource))
   self.cache:listen("*", function(type, object, key)
     if type == "ERROR" then return self.queue:add("", true) end
     local generation
@@ -95,7 +94,7 @@ function Loop:cache_of(kind)
     end
     -- Another worker may have started it during the discovery.
     if self.owned[name] and not self.owned[name].failure then return self.owned[name]:sync() end
-    local cache = Cache.start(
+    local cache = core.kube.cache(
       backend,
       watch_request(self.host, resource, details.selector),
       { trim = details.trim, group = function(object) return tables.dig(owner_of(object), "uid") end }

@@ -3,7 +3,6 @@ local Inbox = require "kflua.task.inbox"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
 local log_lines = require "kflua.base.log_lines"
-local pages = require "kflua.kube.pages"
 local pod_logs = require "kflua.kube.pod_logs"
 local resources = require "kflua.kube.resources"
 local selector = require "kflua.kube.selector"
@@ -253,7 +252,7 @@ end
 ---@return table[]
 function Client:list(kind, options)
   local request = prepare(self, "list", kind, options, MANY)
-  return (pages.all(self.backend, request))
+  return (core.kube.list(self.backend, request))
 end
 
 ---@param kind kflua.Kind
@@ -261,7 +260,7 @@ end
 ---@return fun(): table?
 function Client:each(kind, options)
   local request = prepare(self, "each", kind, options, MANY)
-  return pages.each(self.backend, request)
+  return core.kube.each(self.backend, request)
 end
 
 ---@param object table
@@ -281,7 +280,7 @@ end
 function Client:watch(kind, options)
   local request = prepare(self, "watch", kind, options, MANY)
   local trim = request.metadata_only and keep_metadata or nil
-  local cache, inbox = require("kflua.kube.cache").start(self.backend, request, { trim = trim }), Inbox.new()
+  local cache, inbox = core.kube.cache(self.backend, request, { trim = trim }), Inbox.new()
   cache:listen("*", function(type, object) inbox:push { type = type, object = object } end)
   local function close() cache:close() end
   local closer = setmetatable({ close = close }, { __close = close, __gc = close })

@@ -1,9 +1,7 @@
 --- Waits and deletes that take every object that a selector matches.
-local Cache = require "kflua.kube.cache"
 local Inbox = require "kflua.task.inbox"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
-local pages = require "kflua.kube.pages"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
@@ -32,7 +30,7 @@ end
 ---@param appear? boolean Waits until there is one.
 ---@return table[] objects In the order of their names.
 local function matching(backend, request, appear)
-  local cache <close> = Cache.start(backend, request)
+  local cache <close> = core.kube.cache(backend, request)
   local inbox = Inbox.new()
   local _ <close> = cache:sync():listen("*", function(type, object) inbox:push { type = type, object = object } end)
   while appear and not next(cache.objects) do
@@ -91,7 +89,7 @@ end
 ---@return table[] objects Those that matched, as they were.
 function selection.delete(backend, request, delete_one)
   local selectors = { labelSelector = request.query.labelSelector, fieldSelector = request.query.fieldSelector }
-  local objects = pages.all(backend, tables.merge(request, { query = selectors }))
+  local objects = core.kube.list(backend, tables.merge(request, { query = selectors }))
   tasks.each(#objects, DELETES_AT_ONCE, function(i)
     local uid = objects[i].metadata.uid
     local ok, err = tasks.try(delete_one, request_for(request, objects[i]), uid)

@@ -5,7 +5,6 @@ local Lease = require "kflua.kube.lease"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
 local origin = require "kflua.record.origin"
-local pages = require "kflua.kube.pages"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 
@@ -67,7 +66,7 @@ end
 ---@return table[]
 function header.list(backend, namespace)
   local query = { labelSelector = KEYS.record .. "=header" }
-  local list = pages.all(backend, { resource = resources.known.configmaps, namespace = namespace, query = query })
+  local list = core.kube.list(backend, { resource = resources.known.configmaps, namespace = namespace, query = query })
   table.sort(
     list,
     function(a, b) return (tables.dig(a, "data", "created") or "") > (tables.dig(b, "data", "created") or "") end

@@ -1,5 +1,4 @@
 --- One driver holds a run, by a lease in its header.
-local Cache = require "kflua.kube.cache"
 local KEYS = require "kflua.base.labels"
 local Lease = require "kflua.kube.lease"
 local core = require "kflua.core"
@@ -118,7 +117,7 @@ end
 function RunLease:keep(on_lost, on_cancel)
   local query =
     { fieldSelector = "metadata.name=" .. self.header.metadata.name, labelSelector = KEYS.run .. "=" .. self.id }
-  self.watch = Cache.start(
+  self.watch = core.kube.cache(
     self.backend,
     { resource = resources.known.configmaps, namespace = self.backend.namespace, query = query }
   )

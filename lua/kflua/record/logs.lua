@@ -1,10 +1,8 @@
 --- The logs of a run's pods, for anyone: they need no driver.
-local Cache = require "kflua.kube.cache"
 local KEYS = require "kflua.base.labels"
 local attempt_status = require "kflua.record.attempt_status"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
-local pages = require "kflua.kube.pages"
 local pod_logs = require "kflua.kube.pod_logs"
 local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
@@ -149,7 +147,12 @@ end
 ---@param sink kflua.LineSink
 function logs.read(session, run_id, options, sink)
   local backend = session:backend()
-  print_latest(backend, (pages.all(backend, pod_request(backend, run_id, options), pod_status.trim)), options, sink)
+  print_latest(
+    backend,
+    (core.kube.list(backend, pod_request(backend, run_id, options), pod_status.trim)),
+    options,
+    sink
+  )
 end
 
 ---@param session kflua.Session
@@ -160,7 +163,7 @@ end
 local function follow(session, run_id, options, sink, is_over)
   local backend, changed, pumps, printed = session:backend(), core.signal(), {}, {}
   local request = pod_request(backend, run_id, options)
-  local cache <close> = Cache.start(backend, request, { trim = pod_status.trim })
+  local cache <close> = core.kube.cache(backend, request, { trim = pod_status.trim })
   cache:listen("*", function() changed:notify() end)
   local function pump(pod)
     local step, index = place_of(pod)
@@ -184,7 +187,7 @@ local function follow(session, run_id, options, sink, is_over)
   while not history do
     if not attend(cache:sync().objects) and core.now() >= next_look then
       history, next_look = is_over(), core.now() + 1
-      if history and attend((pages.all(backend, request, pod_status.trim))) then history = nil end
+      if history and attend((core.kube.list(backend, request, pod_status.trim))) then history = nil end
     end
     if not history then changed:wait(0.25) end
   end

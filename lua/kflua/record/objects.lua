@@ -2,7 +2,6 @@
 local errors = require "kflua.base.errors"
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
-local pages = require "kflua.kube.pages"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -51,7 +50,7 @@ function objects.list(session, run_id, history)
   for _, place in ipairs(places(backend, history)) do
     local request =
       tables.merge(place, { query = { labelSelector = ("%s=%s,%s"):format(KEYS.run, run_id, KEYS.attempt_name) } })
-    for object in pages.each(backend, request) do
+    for object in core.kube.each(backend, request) do
       local metadata, kind = object.metadata, session.scripts:kind_of(object)
       local state = "Running"
       if kind then state = kind.state(object).state or state end

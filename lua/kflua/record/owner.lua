@@ -1,6 +1,5 @@
 --- A run as the owner of objects: it labels them, writes them under its lease, and watches them.
 local tasks = require "kflua.task"
-local Cache = require "kflua.kube.cache"
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local objects = require "kflua.record.objects"
@@ -100,7 +99,7 @@ function Owner:watch(resource, namespace, event_selector)
   elseif resource.kind == "Pod" then
     request.status_only, grouping = true, PODS_BY_ATTEMPT
   end
-  self.caches[name] = Cache.start(self:backend(), request, grouping)
+  self.caches[name] = core.kube.cache(self:backend(), request, grouping)
   return self.caches[name]
 end
 

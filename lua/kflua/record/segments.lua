@@ -3,7 +3,6 @@ local KEYS = require "kflua.base.labels"
 local History = require "kflua.record.history"
 local core = require "kflua.core"
 local naming = require "kflua.record.naming"
-local pages = require "kflua.kube.pages"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 
@@ -41,7 +40,9 @@ function Record.read(backend, header)
     error(core.error("Invalid", message:format(run_id, what)))
   end
   local query = { labelSelector = ("%s=%s,%s=segment"):format(KEYS.run, run_id, KEYS.record), limit = 50 }
-  for segment in pages.each(backend, { resource = CONFIGMAPS, namespace = header.metadata.namespace, query = query }) do
+  for segment in
+    core.kube.each(backend, { resource = CONFIGMAPS, namespace = header.metadata.namespace, query = query })
+  do
     if tables.dig(segment.metadata, "ownerReferences", 1, "uid") == header.metadata.uid then -- not a deleted namesake's
       last = last + 1
       local name = Record.segment_name(header, last)

@@ -2,11 +2,9 @@
 local phase = require "kflua.base.phase"
 local errors = require "kflua.base.errors"
 local KEYS = require "kflua.base.labels"
-local Cache = require "kflua.kube.cache"
 local Reader = require "kflua.engine.attempt.logs"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
-local pages = require "kflua.kube.pages"
 local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
@@ -125,7 +123,7 @@ function Follower:attach()
   if selector then
     self.pod_query.labelSelector =
       require("kflua.kube.selector").text(selector(attempt.objects[1]) or self.pod_query.labelSelector)
-    local pods = Cache.start(
+    local pods = core.kube.cache(
       self.owner:backend(),
       { resource = PODS, namespace = namespace, query = self.pod_query },
       { trim = pod_status.trim }
@@ -174,7 +172,7 @@ Follower.__close = Follower.close
 function Follower:refresh()
   local request = { resource = PODS, namespace = self.attempt.places[1].namespace, query = self.pod_query }
   local listed = {}
-  for _, pod in ipairs((pages.all(self.owner:backend(), request, pod_status.trim))) do
+  for _, pod in ipairs((core.kube.list(self.owner:backend(), request, pod_status.trim))) do
     listed[pod.metadata.uid] = true
     self:see(pod)
   end

@@ -1,1 +1,0 @@
-return { start = require("kflua.core").kube.cache }

@@ -1,2 +1,0 @@
-local kube = require("kflua.core").kube
-return { all = kube.list, each = kube.each }
