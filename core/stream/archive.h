@@ -63,7 +63,8 @@ typedef struct kf_archive {
 } kf_archive;
 
 /* The archive holds `path` under the name "copy", and then an empty file "whole", by which a reader can tell
- * that it has it all. */
+ * that it has it all. Busybox's tar cannot fill a read-only folder, so each folder is open to its owner. One
+ * that should not be has a link to it named "mode.NUMBER.MODE", and the numbers give the order for chmod. */
 void kf_pack(kf_archive *a);
 
 /* Folders are left with the mode 700, so that they can be moved or removed. */

@@ -17,6 +17,7 @@ typedef struct packer {
     struct archive *tar;
     struct archive_entry *entry;
     struct archive_entry_linkresolver *links;
+    unsigned late_modes;
     bool is_counting;
     char name[PATH_MAX], target[PATH_MAX]; /* of the entry at hand, and of its link */
 } packer;
@@ -111,7 +112,14 @@ static bool add_children(packer *p, DIR *listing) {
     }
 }
 
-/* A folder follows its content, since busybox's tar would make it read-only before filling it. */
+static bool add_late_mode(packer *p, mode_t mode) {
+    memcpy(p->target, p->name, sizeof p->target);
+    snprintf(p->name, sizeof p->name, "mode.%09u.%o", p->late_modes++, mode & 01777);
+    bool ok = add_header(p, (struct stat){.st_mode = S_IFLNK | S_IRWXU, .st_nlink = 1, .st_mtime = 1});
+    memcpy(p->name, p->target, sizeof p->name);
+    return ok;
+}
+
 static bool add_folder(packer *p, int folder, const char *name, const struct stat *about) {
     int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_DIRECTORY);
     DIR *listing = fd < 0 ? NULL : fdopendir(fd);
@@ -120,9 +128,12 @@ static bool add_folder(packer *p, int folder, const char *name, const struct sta
         if (fd >= 0) close(fd);
         return false;
     }
-    bool ok = add_children(p, listing);
+    struct stat writable = *about;
+    writable.st_mode |= S_IRWXU;
+    bool ok = add_header(p, writable) && add_children(p, listing);
     closedir(listing);
-    return ok && add_header(p, *about);
+    if (ok && writable.st_mode != about->st_mode) ok = add_late_mode(p, about->st_mode);
+    return ok;
 }
 
 static bool add(packer *p, int folder, const char *name, int flags) {

@@ -33,6 +33,17 @@ cluster.describe("node", "a stream", function()
     expect.raises("TLS", "cannot connect securely", stranger.exec, stranger, pod, { "true" })
   end)
 
+  it("copies read-only folders for a user who is not root", function()
+    local own = streams.pod(client, { securityContext = { runAsUser = 1000 } })
+    streams.sh(box, "mkdir -p tree/in; echo a >tree/in/a; chmod 666 tree/in/a; chmod 555 tree/in tree")
+    finally(function() streams.sh(box, "chmod -R u+w tree") end)
+    client:copy_to(own, box.path .. "/tree", "/dev/shm/tree")
+    local shown =
+      client:exec(own, { "sh", "-c", "cd /dev/shm; ls -A; stat -c '%u %a' tree tree/in tree/in/a; cat tree/in/a" })
+    assert.equal("tree\n1000 555\n1000 555\n1000 666\na\n", shown.stdout)
+    expect.raises("ExecFailed", "Permission denied", client.copy_to, client, own, box.path .. "/file", "/file")
+  end)
+
   it("names the right that is missing", function()
     local request = { apiVersion = "authentication.k8s.io/v1", kind = "TokenRequest", metadata = { name = "default" } }
     local own <close> = connect(nil, { token = client:create(request, { subresource = "token" }).status.token })

@@ -75,8 +75,8 @@ backends("node", "streams", function(world)
       assert(given < 200, given .. " MiB were taken")
     end)
 
-    it("ends with a command that does not read its input", function()
-      local result = sh("echo early; exit 4", { stdin = function() return "more" end })
+    it("ends with its command, though more input may come", function()
+      local result = sh("echo early; exit 4", { stdin = function() kf.sleep(3600) end })
       assert.same({ "early\n", 4 }, { result.stdout, result.exit_code })
     end)
 
@@ -159,10 +159,28 @@ backends("node", "streams", function(world)
       expect.raises("NotFound", "absent", client.copy_from, client, pod, "absent", here .. "/a/b")
       expect.raises("Invalid", "not a folder", client.copy_to, client, pod, here, "there/file")
       expect.raises("Invalid", "not a folder", client.copy_from, client, pod, "there", here .. "/file")
+      expect.raises("Invalid", "not a file", client.copy_to, client, pod, here .. "/file", "odd/fifo")
+      expect.raises("Invalid", "not a file", client.copy_from, client, pod, "odd/file", box.path .. "/odd/fifo")
       shell.eventually("the pod to tidy up", function() return listing "there" == "file\n" end)
       assert.same(
         { "old\n", "old\n", { "file" } },
         { sh("cat there/file").stdout, box:read "here/file", core.fs.list(here) }
+      )
+    end)
+
+    it("that the pod refuses ends without sending it all", function()
+      streams.sh(box, "truncate -s 20G huge")
+      sh "echo >plain"
+      expect.raises(
+        "ExecFailed",
+        "plain",
+        kf.timeout,
+        60,
+        client.copy_to,
+        client,
+        pod,
+        box.path .. "/huge",
+        "plain/a/b"
       )
     end)
 
@@ -192,7 +210,8 @@ backends("node", "streams", function(world)
       local function lacks(path, problem)
         local bare =
           streams.pod(client, { command = { "/bin/sleep", "3600" }, env = { { name = "PATH", value = path } } })
-        expect.raises("ExecFailed", problem, client.copy_to, client, bare, box:write("a", "a"), "a")
+        streams.sh(box, "truncate -s 20G huge")
+        expect.raises("ExecFailed", problem, client.copy_to, client, bare, box.path .. "/huge", "a")
         expect.raises("ExecFailed", problem, client.copy_from, client, bare, "/bin/sh", box.path .. "/b")
       end
       lacks("/nowhere", "needs sh and tar")

@@ -28,8 +28,8 @@ static int reply(lua_State *L) {
     return 4;
 }
 
-/* channels(input, piece, is_forward) -> what each destination has got. Nothing if it is refused, which may
- * happen sooner or later. */
+/* channels(input, piece, is_forward) -> what each destination has got. The state is left out: wslay checks
+ * a closing frame's reason only in part, depending on where it is cut. */
 static int channels(lua_State *L) {
     size_t size, piece = (size_t)lua_tointeger(L, 2);
     const char *input = lua_tolstring(L, 1, &size);
@@ -37,9 +37,8 @@ static int channels(lua_State *L) {
     kf_channels_init(L, &c, lua_toboolean(L, 3) ? KF_PORT_FORWARD : KF_EXEC);
     for (size_t at = 0; at < size; at += piece) kf_channels_receive(&c, input + at, least(piece, size - at));
     for (int i = 0; i < KF_DESTINATIONS; i++) push_bytes(L, &c.received[i]);
-    bool is_refused = c.state > KF_CHANNELS_CLOSED;
     kf_channels_free(&c);
-    return is_refused ? 0 : KF_DESTINATIONS;
+    return KF_DESTINATIONS;
 }
 
 void fuzz_open_streams(lua_State *L) {

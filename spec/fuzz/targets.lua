@@ -239,7 +239,7 @@ targets.channels = {
   end,
 }
 
-local tar = dofile "spec/support/tar.lua"
+local tar, is_laid_out = dofile "spec/support/tar.lua", false
 
 --- Each line is an entry: its type, its name and its link. Bytes after an empty line are added as they are.
 targets.archive = {
@@ -252,10 +252,14 @@ targets.archive = {
     for kind, name, link in (lines or input):gmatch("(.) ([^ \n]*) ([^\n]*)\n") do
       if #entries < 20 then entries[#entries + 1] = tar.entry(kind, name:sub(1, 100), link:sub(1, 100), "") end
     end
-    core.fs.remove(root)
+    if not is_laid_out then
+      core.fs.remove(root)
+      core.fs.make_folder(root .. "/outside")
+      core.fs.write(root .. "/outside/kept", "kept")
+      is_laid_out = true
+    end
+    core.fs.remove(root .. "/inside")
     core.fs.make_folder(root .. "/inside")
-    core.fs.make_folder(root .. "/outside")
-    core.fs.write(root .. "/outside/kept", "kept")
     local reader <close>, writer = core.stream.pipe()
     writer:write(table.concat(entries) .. (rest or "") .. tar.END)
     writer:close()

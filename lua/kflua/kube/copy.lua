@@ -30,9 +30,22 @@ exec tar -chf - "./$3"
 ]]
 
 -- The arguments are the destination, its folder, the hidden folder's name, and the source's name if it is a file.
+-- core/stream/archive.h describes its input. Unless it is root, busybox's tar takes modes through the umask.
 -- Only the end of its input stops it, so it always tidies up. `place` does in the pod what the Lua function does here.
-local RECEIVE = PRELUDE
-  .. [[
+-- containerd never reports the end of a command that leaves input unread. So after a failure it asks for the input to
+-- stop, and reads what is on its way.
+local RECEIVE = [[
+finish() {
+  code=$?
+  set +e
+  if [ -d "$stage" ]; then chmod -R u+rwx "$stage"; rm -rf "$stage"; fi
+  if [ $code = 0 ]; then echo copied; else echo failed; cat >/dev/null 2>&1 || while read -r _; do :; done; fi
+  exit $code
+}
+stage=
+trap '' HUP PIPE TERM
+trap finish EXIT
+]] .. PRELUDE .. [[
 is_folder() { [ -d "$1" ] && [ ! -L "$1" ]; }
 place() {
   if is_folder "$2"; then
@@ -47,15 +60,15 @@ place() {
   if is_folder "$1" && [ -e "$2" ]; then fail 67 "$2 is not a folder"; fi
   if is_folder "$1" && [ ! -w "$1" ]; then chmod u+w "$1"; mv "$1" "$2"; chmod u-w "$2"; else mv -f "$1" "$2"; fi
 }
-trap '' HUP PIPE TERM
+if [ -e "$1" ] && [ ! -f "$1" ] && [ ! -d "$1" ]; then fail 67 "$1 is not a file or a folder"; fi
 if [ -d "$1" ]; then to=$1/${4:-.} stage=$1/$3; else to=$1 stage=$2/$3; mkdir -p "$2"; fi
 mkdir -m 700 "$stage"
-trap 'code=$?; chmod -R u+rwx "$stage" || :; rm -rf "$stage"; exit $code' EXIT
-(cd "$stage" && exec tar -xpof -)
+(cd "$stage" && umask 0 && exec tar -xpof -)
 [ -e "$stage/whole" ] || fail 1 "the archive is cut short"
-rm -f "$stage/whole"
+for link in "$stage"/mode.*; do
+  if [ -L "$link" ]; then chmod "${link##*.}" "$link"; fi
+done
 place "$stage/copy" "$to"
-echo copied
 ]]
 
 --- A path that no command takes for an option, without slashes at its end; then its folder and its name.
@@ -121,7 +134,7 @@ function copy.to_pod(backend, request, from, to)
     local kind = core.fs.stat(from)
     if not kind then error(core.error("NotFound", "no such file or folder")) end
     local path, folder = split(to)
-    local file_name, stdout = "", { text = "" }
+    local file_name, stdout, packing = "", { text = "" }, nil
     if kind ~= "folder" then
       file_name = select(3, split(from))
       if to:find("/$") then
@@ -129,8 +142,16 @@ function copy.to_pod(backend, request, from, to)
       end
     end
     run_script(backend, request, { RECEIVE, path, folder, hidden_name(), file_name }, {
-      stdin = function(pipe) core.stream.pack(from, pipe) end,
-      stdout = keep_start(stdout),
+      stdin = function(pipe)
+        if stdout.text ~= "" then return end
+        packing = core.spawn("vital", core.stream.pack, from, pipe)
+        packing:join()
+      end,
+      stdout = function(pipe)
+        stdout.text = pipe:read() or ""
+        if packing then packing:cancel() end
+        keep_start(stdout)(pipe)
+      end,
     })
     -- The API server reports success when it loses its own connection to the node.
     if not stdout.text:find("copied\n$") then error(core.error("Unavailable", "the stream was cut before its end")) end
@@ -186,7 +207,9 @@ function copy.from_pod(backend, request, from, to)
   explaining(("%s:%s to %s"):format(request.name, from, to), function()
     local source, source_folder, name = split(from)
     local path, folder = split(to)
-    local is_into_folder = core.fs.stat(path) == "folder"
+    local kind = core.fs.stat(path)
+    if kind == "other" then error(core.error("Invalid", to .. " is not a file or a folder")) end
+    local is_into_folder = kind == "folder"
     if is_into_folder then
       path, folder = path .. "/.", path -- the user may have named a link to it
     end

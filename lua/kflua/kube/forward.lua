@@ -78,6 +78,10 @@ return function(backend, request, port, local_port)
   local self = setmetatable({ backend = backend, title = title, port = port, sockets = {} }, Forward)
   if backend.name == "local" and local_port == port then return self end -- the pod itself listens there
   self.listener, self.port = core.listen("127.0.0.1", local_port or 0)
+  if backend.name == "local" and self.port == port then -- by chance, and it would forward to itself
+    self.listener:close()
+    return self
+  end
   self.task = core.spawn("daemon", pcall, tasks.group, self.accept_all, self, serve)
   backend.forwards[self] = true
   return self
