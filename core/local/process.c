@@ -158,8 +158,10 @@ static int process_start(lua_State *L) {
     return start(L, (launch){.keeps_input = lua_toboolean(L, OPTION), .lock = -1});
 }
 
-/* process.supervise(command, environment, lock) -> process, its channel: see supervisor/main.c */
+/* process.supervise(command, lock) -> process, its channel: see supervisor/main.c */
 static int process_supervise(lua_State *L) {
+    lua_newtable(L); /* it gets each container's variables with its order */
+    lua_insert(L, ENVIRONMENT);
     return start(L, (launch){.is_supervisor = true, .keeps_input = true, .lock = kf_check_lock(L, OPTION)});
 }
 

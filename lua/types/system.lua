@@ -80,7 +80,7 @@
 ---@class kflua.core.process
 ---@field start fun(command: string[], environment: string[], keeps_input?: boolean): kflua.core.Process, kflua.core.Socket
 ---@field attach fun(command: string[], environment: string[], stdin?: kflua.core.Pipe, stdout: kflua.core.Pipe, stderr: kflua.core.Pipe): kflua.core.Process, kflua.core.Socket
----@field supervise fun(command: string[], environment: string[], lock: kflua.core.Lock): kflua.core.Process, kflua.core.Socket
+---@field supervise fun(command: string[], lock: kflua.core.Lock): kflua.core.Process, kflua.core.Socket
 
 ---@class kflua.core.system
 ---@field cores fun(): integer

@@ -57,7 +57,7 @@ function Supervisors:run(strings)
     if supervisor.channel:write(order) then return supervisor end
     self:dismiss(supervisor)
   end
-  local process, channel = core.process.supervise({ self.program }, {}, self.lock)
+  local process, channel = core.process.supervise({ self.program }, self.lock)
   local supervisor = { process = process, channel = channel }
   self.all[supervisor] = true
   channel:write(order)
