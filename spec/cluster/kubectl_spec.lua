@@ -186,6 +186,12 @@ cluster.describe("node", "kflua.kube, with pods", function()
         )
       end
     )
+    local image = "/spec/template/spec/containers/0/image"
+    client:patch("deploy", "late", {
+      { op = "replace", path = image, value = cluster.BUSYBOX },
+      { op = "replace", path = "/spec/progressDeadlineSeconds", value = 600 },
+    })
+    assert.equal(2, client:wait("deploy", "late", { rollout = true, timeout = 120 }).status.observedGeneration)
     expect.raises("Usage", "rollout is for", client.wait, client, "pod", "a", { rollout = true })
   end)
 end)

@@ -142,6 +142,8 @@ backends("api", "a selector", function(world)
       expect.raises("Usage", "is empty", client.delete, client, "cm", nil, { field_selector = empty })
     end
     expect.raises("Usage", "the name", client.delete, client, "cm", nil, {})
+    local misspelt = { field_selector = "metadata.nmae!=c" }
+    expect.raises("BadRequest", "metadata.nmae", client.delete, client, "cm", nil, misspelt)
     expect.raises("Usage", "not both", client.delete, client, "cm", "c", { selector = "group=x" })
     assert.same({ "a", "b", "c" }, names(client:delete("cm", nil, { selector = "group", dry_run = true })))
     assert.same({ "a", "b" }, names(client:delete("cm", nil, { selector = { group = "x" } })))

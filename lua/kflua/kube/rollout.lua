@@ -10,6 +10,7 @@ local dig = tables.dig
 local rollout = {}
 
 local DIAGNOSIS_SECONDS = 5
+local STALE_SECONDS = 5 -- for which a failure may still be that of the rollout before
 local DIAGNOSED_PODS = 250
 local STARTING = tables.set "ContainerCreating PodInitializing"
 local UNOBSERVED = "its controller has not seen the latest change"
@@ -33,15 +34,20 @@ local function require_rolling_update(object, field)
   error(core.error("Invalid", message:format(object.kind, object.metadata.name, strategy)))
 end
 
+---@param object table
+---@return boolean
+local function has_passed_deadline(object)
+  return dig(core.condition(object, "Progressing", "False"), "reason") == "ProgressDeadlineExceeded"
+end
+
 ---@type table<string, fun(object: table): string?>
 local PENDING = {}
 
 function PENDING.Deployment(object)
   if not is_observed(object) then return UNOBSERVED end
-  local stalled = core.condition(object, "Progressing", "False")
-  if stalled and stalled.reason == "ProgressDeadlineExceeded" then
+  if has_passed_deadline(object) then
     local message = ("Deployment %s has exceeded its progress deadline"):format(object.metadata.name)
-    error(core.error("Failed", message, { reason = stalled.reason, object = object }))
+    error(core.error("Failed", message, { reason = "ProgressDeadlineExceeded", object = object }))
   end
   local wanted, updated = dig(object, "spec", "replicas") or 0, count(object, "updatedReplicas")
   local old, available = count(object, "replicas") - updated, count(object, "availableReplicas")
@@ -160,8 +166,15 @@ end
 ---@return table object
 function rollout.wait(backend, shared, request, options)
   local latest, pending
+  local function is_under_way(object) return not has_passed_deadline(object) end
   local function test(object)
     latest = object
+    -- After a rollback the controller's first status has the new generation, and still the old failure.
+    if is_observed(object) and has_passed_deadline(object) then
+      local brief = { test = is_under_way, uid = object.metadata.uid, timeout = STALE_SECONDS }
+      pending = "it has exceeded its progress deadline"
+      if tasks.try(wait.run, backend, shared, request, brief) then return false end
+    end
     pending = rollout.pending(object)
     return not pending
   end

@@ -88,6 +88,9 @@ end
 ---@param delete_one fun(request: kflua.Request, uid: string)
 ---@return table[] objects Those that matched, as they were.
 function selection.delete(backend, request, delete_one)
+  if backend.name == "local" then
+    require("kflua.kube.selector").check_fields(request.resource.kind, request.query.fieldSelector)
+  end
   local selectors = { labelSelector = request.query.labelSelector, fieldSelector = request.query.fieldSelector }
   local objects = core.kube.list(backend, tables.merge(request, { query = selectors }))
   tasks.each(#objects, DELETES_AT_ONCE, function(i)

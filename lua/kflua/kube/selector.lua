@@ -90,6 +90,27 @@ local function field_requirement(term)
   end
 end
 
+--- The fields by which an API server selects the kinds that the local backend has, besides the name and the namespace.
+local SELECTABLE = {
+  Pod = tables.set [[spec.nodeName spec.restartPolicy spec.schedulerName spec.serviceAccountName spec.hostNetwork
+    status.phase status.podIP status.podIPs status.nominatedNodeName]],
+  Job = tables.set "status.successful",
+  Service = tables.set "spec.clusterIP spec.type",
+  Event = tables.set [[involvedObject.kind involvedObject.namespace involvedObject.name involvedObject.uid
+    involvedObject.apiVersion involvedObject.resourceVersion involvedObject.fieldPath reason reportingComponent source type]],
+}
+
+--- Raises BadRequest for a field that an API server would refuse. With `!=`, a misspelt one would match everything.
+---@param kind string
+---@param text? string
+function selector.check_fields(kind, text)
+  for path in (text or ""):gmatch("([^,!=%s]+)%s*[!=]+[^,]*") do
+    if path ~= "metadata.name" and path ~= "metadata.namespace" and not tables.dig(SELECTABLE, kind, path) then
+      status.raise(400, "BadRequest", "field label not supported: %s", path)
+    end
+  end
+end
+
 --- Splits at the commas that are not within parentheses.
 ---@param text? string
 ---@return string[]
