@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool kf_bytes_append(kf_bytes *b, const char *data, size_t size) {
+char *kf_bytes_extend(kf_bytes *b, size_t size) {
     if (b->end + size >= b->capacity && b->start > 0) {
         memmove(b->data, b->data + b->start, kf_bytes_unread(b));
         b->end -= b->start, b->start = 0;
@@ -11,12 +11,17 @@ bool kf_bytes_append(kf_bytes *b, const char *data, size_t size) {
     if (b->end + size >= b->capacity) {
         size_t capacity = 2 * b->end + size + 512;
         char *grown = realloc(b->data, capacity);
-        if (!grown) return false;
+        if (!grown) return NULL;
         b->data = grown, b->capacity = capacity;
     }
-    memcpy(b->data + b->end, data, size);
     b->data[b->end += size] = '\0';
-    return true;
+    return b->data + b->end - size;
+}
+
+bool kf_bytes_append(kf_bytes *b, const char *data, size_t size) {
+    char *room = kf_bytes_extend(b, size);
+    if (room) memcpy(room, data, size);
+    return room != NULL;
 }
 
 const char *kf_bytes_take_line(kf_bytes *b, size_t *size) {

@@ -14,6 +14,9 @@ typedef struct kf_bytes {
 
 static inline size_t kf_bytes_unread(const kf_bytes *b) { return b->end - b->start; }
 
+/* Adds so many bytes, for the caller to fill. Returns NULL if there is no memory. */
+char *kf_bytes_extend(kf_bytes *b, size_t size);
+
 /* Returns false if there is no memory. */
 bool kf_bytes_append(kf_bytes *b, const char *data, size_t size);
 

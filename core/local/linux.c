@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <link.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -31,6 +33,10 @@ void kf_widen_pipe(int fd, int size) { fcntl(fd, F_SETPIPE_SZ, size); }
 
 ssize_t kf_file_to_pipe(int file, int pipe, size_t size) {
     return splice(file, NULL, pipe, NULL, size, SPLICE_F_NONBLOCK);
+}
+
+void kf_cork(int fd, bool is_corked) {
+    setsockopt(fd, IPPROTO_TCP, TCP_CORK, &(int){is_corked}, sizeof(int));
 }
 
 static bool read_small(const char *path, char *text, size_t size) {

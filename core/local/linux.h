@@ -15,6 +15,9 @@ bool kf_swap_files(const char *a, const char *b);
 void kf_close_from(int first);
 void kf_widen_pipe(int fd, int size);
 
+/* While a TCP socket is corked, it sends only full packets. */
+void kf_cork(int fd, bool is_corked);
+
 /* Like a read and then a write that does not block, but with no copy. */
 ssize_t kf_file_to_pipe(int file, int pipe, size_t size);
 

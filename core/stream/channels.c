@@ -126,12 +126,13 @@ void kf_channels_receive(kf_channels *c, const char *data, size_t size) {
     if (c->lib.wslay_event_send(c->context) != 0) fail(c, KF_CHANNELS_NO_MEMORY);
 }
 
-static void apply_mask(char *data, size_t size, const uint8_t mask[4]) {
-    char wide[64];
+static void copy_masked(char *restrict to, const char *restrict from, size_t size, const uint8_t mask[4]) {
+    char wide[16]; /* a compiler makes one instruction of a loop over it */
+    size_t at = 0;
     for (size_t i = 0; i < sizeof wide; i++) wide[i] = (char)mask[i % 4];
-    for (; size >= sizeof wide; data += sizeof wide, size -= sizeof wide)
-        for (size_t i = 0; i < sizeof wide; i++) data[i] ^= wide[i];
-    for (size_t i = 0; i < size; i++) data[i] ^= wide[i];
+    for (; size - at >= sizeof wide; at += sizeof wide)
+        for (size_t i = 0; i < sizeof wide; i++) to[at + i] = (char)(from[at + i] ^ wide[i]);
+    for (; at < size; at++) to[at] = (char)(from[at] ^ wide[at % 4]);
 }
 
 /* wslay writes only the header. It would mask the payload a byte at a time, which costs twice what TLS does.
@@ -142,10 +143,11 @@ static void send_frame(kf_channels *c, uint8_t opcode, const char *data, size_t 
     struct wslay_frame_iocb header = {.fin = 1, .opcode = opcode, .payload_length = size, .mask = 1};
     wslay_frame_context_ptr frame = NULL;
     bool ok = c->lib.wslay_frame_context_init(&frame, &callbacks, c) == 0 &&
-              c->lib.wslay_frame_send(frame, &header) == 0 && kf_bytes_append(&c->outgoing, data, size);
+              c->lib.wslay_frame_send(frame, &header) == 0;
     c->lib.wslay_frame_context_free(frame);
-    if (ok) {
-        apply_mask(c->outgoing.data + c->outgoing.end - size, size, c->mask);
+    char *payload = ok ? kf_bytes_extend(&c->outgoing, size) : NULL;
+    if (payload) {
+        copy_masked(payload, data, size, c->mask);
     } else {
         fail(c, KF_CHANNELS_NO_MEMORY);
     }

@@ -3,6 +3,7 @@
 #include "data/class.h"
 #include "data/error.h"
 #include "http/upgrade.h"
+#include "local/linux.h"
 #include "stream/channels.h"
 
 #include <errno.h>
@@ -16,9 +17,9 @@
 #define RELAY_TYPE "kflua.stream.relay"
 
 enum {
-    PIECE = (64 << 10) - 16, /* with its header, a frame fills four records of TLS */
-    ROUNDS_PER_TURN = 16,    /* before other tasks get theirs */
-    PING_SECONDS = 20,       /* a load balancer drops a connection that is idle for a minute */
+    PIECE = KF_STREAM_WINDOW / 2 - 16, /* with its header, a frame fills whole records of TLS */
+    ROUNDS_PER_TURN = 16,              /* before other tasks get theirs */
+    PING_SECONDS = 20,                 /* a load balancer drops a connection that is idle for a minute */
     /* A forwarded port cannot be told that its client has stopped sending. The connection ends once the port
      * has been silent for this long after that. */
     LINGER_SECONDS = 1,
@@ -260,10 +261,12 @@ static int run_k(lua_State *L, int status, lua_KContext ctx) {
     relay *r = lua_touserdata(L, (int)ctx);
     for (;;) {
         int rounds = 0;
+        kf_cork(r->ends[WIRE].fd, true); /* or each record of TLS would be a packet */
         while (rounds < ROUNDS_PER_TURN && (move(r) || break_silence(r))) {
             r->moved_at = kf_now();
             rounds++;
         }
+        kf_cork(r->ends[WIRE].fd, false);
         if (is_over(r)) return push_outcome(L, r);
         watch_all(L, r);
         /* No poll would tell of what TLS has already read. */
