@@ -63,6 +63,7 @@ place() {
 if [ -e "$1" ] && [ ! -f "$1" ] && [ ! -d "$1" ]; then fail 67 "$1 is not a file or a folder"; fi
 if [ -d "$1" ]; then to=$1/${4:-.} stage=$1/$3; else to=$1 stage=$2/$3; mkdir -p "$2"; fi
 mkdir -m 700 "$stage"
+echo ready
 (cd "$stage" && umask 0 && exec tar -xpof -)
 [ -e "$stage/whole" ] || fail 1 "the archive is cut short"
 for link in "$stage"/mode.*; do
@@ -125,6 +126,31 @@ local function explaining(what, fn)
   error(err, 0)
 end
 
+--- The archive is sent only between RECEIVE's "ready" and its next word. A server that closes with input unread resets
+--- the connection, and the reason for a failure may be lost.
+---@param path string
+---@param said { text: string } Gets what the script prints.
+---@return { stdin: kflua.PipeUser, stdout: kflua.PipeUser }
+local function sending(path, said)
+  local changed, packing = core.signal(), nil
+  local function stdin(pipe)
+    while not said.text:find("ready\n$") do
+      if said.text:find("failed\n$") then return end
+      changed:wait()
+    end
+    packing = core.spawn("vital", core.stream.pack, path, pipe)
+    packing:join()
+  end
+  local function stdout(pipe)
+    for piece in pipe.read, pipe do
+      said.text = (said.text .. piece):sub(-MAX_MESSAGE)
+      if packing then packing:cancel() end
+      changed:notify()
+    end
+  end
+  return { stdin = stdin, stdout = stdout }
+end
+
 ---@param backend kflua.Backend
 ---@param request kflua.Request
 ---@param from string
@@ -134,25 +160,14 @@ function copy.to_pod(backend, request, from, to)
     local kind = core.fs.stat(from)
     if not kind then error(core.error("NotFound", "no such file or folder")) end
     local path, folder = split(to)
-    local file_name, stdout, packing = "", { text = "" }, nil
+    local file_name, stdout = "", { text = "" }
     if kind ~= "folder" then
       file_name = select(3, split(from))
       if to:find("/$") then
         path, folder = path .. "/" .. file_name, path
       end
     end
-    run_script(backend, request, { RECEIVE, path, folder, hidden_name(), file_name }, {
-      stdin = function(pipe)
-        if stdout.text ~= "" then return end
-        packing = core.spawn("vital", core.stream.pack, from, pipe)
-        packing:join()
-      end,
-      stdout = function(pipe)
-        stdout.text = pipe:read() or ""
-        if packing then packing:cancel() end
-        keep_start(stdout)(pipe)
-      end,
-    })
+    run_script(backend, request, { RECEIVE, path, folder, hidden_name(), file_name }, sending(from, stdout))
     -- The API server reports success when it loses its own connection to the node.
     if not stdout.text:find("copied\n$") then error(core.error("Unavailable", "the stream was cut before its end")) end
   end)
