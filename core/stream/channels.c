@@ -58,6 +58,7 @@ static void on_frame(wslay_event_context_ptr context, const struct wslay_event_o
     if (frame->payload_length > KF_MAX_FRAME) fail(c, KF_CHANNELS_OVERSIZED);
     if (frame->opcode == WSLAY_TEXT_FRAME) fail(c, KF_CHANNELS_BROKEN);
     if (frame->opcode == WSLAY_BINARY_FRAME) c->channel = -1;
+    if (frame->opcode == WSLAY_PONG && c->pongs < c->pings) c->pongs++;
 }
 
 static int destination_of(const kf_channels *c) {
@@ -160,4 +161,7 @@ void kf_channels_send(kf_channels *c, const char *message, size_t size) {
 /* In v5.channel.k8s.io, channel 255 names a channel that has ended. */
 void kf_channels_close_input(kf_channels *c) { kf_channels_send(c, "\377\0", 2); }
 
-void kf_channels_ping(kf_channels *c) { send_frame(c, WSLAY_PING, "", 0); }
+void kf_channels_ping(kf_channels *c) {
+    send_frame(c, WSLAY_PING, "", 0);
+    c->pings++;
+}

@@ -42,6 +42,7 @@ enum { KF_OUTPUT, KF_ERRORS, KF_REPORT, KF_DESTINATIONS };
 typedef struct kf_channels {
     kf_channels_state state;
     kf_bytes received[KF_DESTINATIONS], outgoing;
+    uint64_t pings, pongs; /* how many were sent, and how many of those were answered */
 
     struct {
         KF_WSLAY_FUNCTIONS(KF_FUNCTION_POINTER)

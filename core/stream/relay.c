@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <netinet/tcp.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
@@ -20,6 +21,8 @@ enum {
     PIECE = KF_STREAM_WINDOW / 2 - 16, /* with its header, a frame fills whole records of TLS */
     ROUNDS_PER_TURN = 16,              /* before other tasks get theirs */
     PING_SECONDS = 20,                 /* a load balancer drops a connection that is idle for a minute */
+    PINGS_PER_TIMEOUT = 3,
+    PIPE_SIZE = 64 << 10, /* so much input reaches a command whether or not it reads */
     /* A forwarded port cannot be told that its client has stopped sending. The connection ends once the port
      * has been silent for this long after that. */
     LINGER_SECONDS = 1,
@@ -36,6 +39,7 @@ typedef enum wire_state {
     WIRE_OPEN,
     WIRE_CLOSED,    /* in good order. In this state and the next, the outputs are still to be written */
     WIRE_CUT,       /* with no word from the other side */
+    WIRE_SILENT,    /* it answers no ping */
     WIRE_ABANDONED, /* by the local client of a forwarded port */
 } wire_state;
 
@@ -55,6 +59,12 @@ typedef struct relay {
     wire_state wire;
     bool is_forward;
     double moved_at;
+    double timeout; /* in seconds, or 0 for none */
+    double silence; /* seconds spent listening in vain. It leaves out time in which the loop stood still */
+    double idle;    /* the same, but only input and output end it, not a pong */
+    uint64_t input_size;
+    uint64_t pongs_owed; /* this many show that the server has passed on all the input so far */
+    int on_stall;        /* the stack index of a function that is still to be called, or 0 */
     kf_signal ready;
     char piece[1 + PIECE];
 } relay;
@@ -106,6 +116,9 @@ static bool read_input(relay *r) {
     } else if (r->transfer) {
         r->piece[0] = 0; /* the input's channel, in both protocols */
         kf_channels_send(&r->channels, r->piece, 1 + (size_t)size);
+        r->pongs_owed = r->channels.pings + 1;
+        r->input_size += (size_t)size;
+        r->silence = r->idle = 0;
     } else {
         append(r, &r->channels.outgoing, r->piece + 1, (size_t)size);
     }
@@ -118,7 +131,10 @@ static bool write_wire(relay *r) {
     if (kf_bytes_unread(out) == 0) {
         if (r->input != INPUT_ENDED) return false;
         if (!r->transfer) shutdown(r->ends[WIRE].fd, SHUT_WR);
-        if (!r->is_forward) kf_channels_close_input(&r->channels);
+        if (!r->is_forward) {
+            kf_channels_close_input(&r->channels);
+            kf_channels_ping(&r->channels); /* to learn early that the input has been taken */
+        }
         r->input = INPUT_CLOSED;
         return true;
     }
@@ -151,6 +167,7 @@ static bool read_wire(relay *r) {
             append(r, &r->channels.received[OUTPUT], r->piece, (size_t)size);
         }
         total += (size_t)size;
+        r->silence = 0;
     }
     return total > 0;
 }
@@ -165,6 +182,7 @@ static bool write_output(relay *r, int end) {
         if (r->is_forward) r->wire = WIRE_ABANDONED;
     } else {
         out->start += (size_t)written;
+        r->idle = 0;
     }
     return true;
 }
@@ -180,20 +198,43 @@ static bool move(relay *r) {
 
 static bool is_lingering(const relay *r) { return r->is_forward && r->input == INPUT_CLOSED; }
 
-/* When silence calls for something. Never while bytes wait: a ping to a server that has finished would make
+static double ping_seconds(const relay *r) {
+    if (r->timeout <= 0) return PING_SECONDS;
+    return fmin(PING_SECONDS, r->timeout / PINGS_PER_TIMEOUT);
+}
+
+static bool is_too_long(const relay *r, double seconds) {
+    return r->timeout > 0 && seconds + ping_seconds(r) / 2 > r->timeout; /* the half is for rounding */
+}
+
+/* A server answers a ping only once it has passed on the input before it. Until then, a silent connection
+ * looks just like a slow reader in the pod. */
+static bool is_input_pending(const relay *r) { return r->channels.pongs < r->pongs_owed; }
+
+/* The buffers on the way hold megabytes, so input that the server has passed on may still be unread. */
+static bool may_be_stalled(const relay *r) {
+    if (!is_too_long(r, r->idle)) return false;
+    return is_input_pending(r) || (r->input == INPUT_CLOSED && r->input_size > PIPE_SIZE);
+}
+
+/* When silence calls for something. Never while output waits: a ping to a server that has finished would make
  * it reset the connection, and drop what it has not sent yet. */
 static double silence_ends(const relay *r) {
-    bool is_idle = is_listening(r) && !has_output(r, OUTPUT) && !has_output(r, ERRORS) &&
-                   kf_bytes_unread(&r->channels.outgoing) == 0;
-    if (!is_idle || !r->transfer) return KF_FOREVER;
-    return r->moved_at + (is_lingering(r) ? LINGER_SECONDS : PING_SECONDS);
+    if (!r->transfer || !is_listening(r) || has_output(r, OUTPUT) || has_output(r, ERRORS)) return KF_FOREVER;
+    return r->moved_at + (is_lingering(r) ? LINGER_SECONDS : ping_seconds(r));
 }
 
 static bool break_silence(relay *r) {
     if (kf_now() < silence_ends(r)) return false;
     if (is_lingering(r)) {
         r->wire = WIRE_ABANDONED;
-    } else {
+        return true;
+    }
+    r->silence += ping_seconds(r);
+    r->idle += ping_seconds(r);
+    if (is_too_long(r, r->silence) && !is_input_pending(r)) {
+        r->wire = WIRE_SILENT;
+    } else if (kf_bytes_unread(&r->channels.outgoing) == 0) {
         kf_channels_ping(&r->channels);
     }
     return true;
@@ -246,10 +287,12 @@ static int push_outcome(lua_State *L, const relay *r) {
     case KF_CHANNELS_OVERSIZED: return kf_raise(L, "Limit", "the server sent an oversized WebSocket frame");
     default: break;
     }
-    if (r->is_forward && r->wire != WIRE_CUT && report->end == 0) set_reset(r->ends[OUTPUT].fd, false);
+    bool is_cut = r->wire == WIRE_CUT || r->wire == WIRE_SILENT;
+    if (r->is_forward && !is_cut && report->end == 0) set_reset(r->ends[OUTPUT].fd, false);
     lua_pushlstring(L, report->data, report->end);
-    lua_pushboolean(L, r->wire == WIRE_CUT);
-    return 2;
+    lua_pushboolean(L, is_cut);
+    lua_pushboolean(L, r->wire == WIRE_SILENT);
+    return 3;
 }
 
 static bool is_over(const relay *r) {
@@ -268,6 +311,11 @@ static int run_k(lua_State *L, int status, lua_KContext ctx) {
         }
         kf_cork(r->ends[WIRE].fd, false);
         if (is_over(r)) return push_outcome(L, r);
+        if (r->on_stall && may_be_stalled(r)) {
+            lua_pushvalue(L, r->on_stall);
+            r->on_stall = 0;
+            lua_callk(L, 0, 0, ctx, run_k);
+        }
         watch_all(L, r);
         /* No poll would tell of what TLS has already read. */
         kf_await(L, &r->ready, rounds == ROUNDS_PER_TURN ? 0 : silence_ends(r), ctx, run_k);
@@ -291,10 +339,13 @@ static void use_transfer(lua_State *L, relay *r, kf_protocol protocol) {
     kf_channels_init(L, &r->channels, protocol);
 }
 
-/* stream.exec(transfer, input, output, errors) -> the Status as text, and whether the connection was cut */
+/* stream.exec(transfer, input, output, errors, timeout?, on_stall?) -> the Status as text, whether the
+ * connection was cut, and whether for silence. on_stall is called once, if input may be stuck. */
 static int relay_exec(lua_State *L) {
-    lua_settop(L, 4);
+    lua_settop(L, 6);
     relay *r = push_relay(L);
+    r->timeout = luaL_optnumber(L, 5, 0);
+    if (!lua_isnil(L, 6)) r->on_stall = 6;
     r->ends[INPUT].fd = kf_take_descriptor(L, 2);
     r->ends[OUTPUT].fd = kf_take_descriptor(L, 3);
     r->ends[ERRORS].fd = kf_take_descriptor(L, 4);
@@ -320,10 +371,12 @@ static void use_loopback(lua_State *L, relay *r, int port) {
     set_no_delay(fd);
 }
 
-/* stream.forward(transfer or a port of this machine, socket) -> an error's text, and whether it was cut */
+/* stream.forward(transfer or a port of this machine, socket, timeout?) -> an error's text, whether it was
+ * cut, and whether for silence */
 static int relay_forward(lua_State *L) {
-    lua_settop(L, 2);
+    lua_settop(L, 3);
     relay *r = push_relay(L);
+    r->timeout = luaL_optnumber(L, 3, 0);
     r->is_forward = true;
     int client = r->ends[OUTPUT].fd = kf_take_descriptor(L, 2);
     set_reset(client, true);

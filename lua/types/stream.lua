@@ -16,7 +16,7 @@
 ---@class kflua.core.stream
 ---@field pipe fun(): kflua.core.Pipe, kflua.core.Pipe The end to read, and the end to write.
 ---@field accept_key fun(key: string): string
----@field exec fun(transfer: kflua.core.Transfer, stdin?: kflua.core.Pipe, stdout: kflua.core.Pipe, stderr: kflua.core.Pipe): string, boolean The Status, and whether it was cut.
----@field forward fun(to: kflua.core.Transfer|integer, socket: kflua.core.Socket): string, boolean An error's text, and whether it was cut.
+---@field exec fun(transfer: kflua.core.Transfer, stdin?: kflua.core.Pipe, stdout: kflua.core.Pipe, stderr: kflua.core.Pipe, timeout?: number, on_stall?: function): string, boolean, boolean The Status, whether it was cut, and whether for silence.
+---@field forward fun(to: kflua.core.Transfer|integer, socket: kflua.core.Socket, timeout?: number): string, boolean, boolean An error's text, whether it was cut, and whether for silence.
 ---@field pack fun(path: string, pipe: kflua.core.Pipe): boolean Whether all of it was written.
 ---@field unpack fun(folder: string, pipe: kflua.core.Pipe): boolean, string Whether it was whole; "MODE PATH\0" for each folder.

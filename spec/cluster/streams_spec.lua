@@ -44,6 +44,43 @@ cluster.describe("node", "a stream", function()
     expect.raises("ExecFailed", "Permission denied", client.copy_to, client, own, box.path .. "/file", "/file")
   end)
 
+  it("outlasts request-timeout with a quiet command, or a slow reader at either end", function()
+    local own <close> =
+      kube.connect { kubeconfig = cluster.kubeconfig, namespace = client.namespace, request_timeout = 3 }
+    local size, taken = 32 << 20, 0
+    local function take_slowly(piece)
+      if taken == 0 then kf.sleep(4) end
+      taken = taken + #piece
+    end
+    local function count(bytes)
+      return tonumber(own:exec(pod, { "sh", "-c", "sleep 4; wc -c" }, { stdin = ("x"):rep(bytes) }).stdout)
+    end
+    kf.all {
+      function() assert.equal(0, count(0)) end,
+      function() assert.equal(1 << 20, count(1 << 20)) end,
+      function() assert.equal(size, count(size)) end,
+      function() own:exec(pod, { "head", "-c", size, "/dev/zero" }, { on_stdout = take_slowly }) end,
+    }
+    assert.equal(size, taken)
+  end)
+
+  it("warns of a command that may have left its input unread", function()
+    local own <close> =
+      kube.connect { kubeconfig = cluster.kubeconfig, namespace = client.namespace, request_timeout = 3 }
+    local warning
+    own.backend.log = { write = function(_, _, text) warning = text:match("has taken no input") or warning end }
+    local task = kf.spawn(own.exec, own, pod, { "sleep", "600" }, { stdin = ("x"):rep(100000) })
+    shell.eventually("the warning", function() return warning end)
+    task:cancel()
+    assert.equal("Cancelled", select(2, task:settle()).kind)
+  end)
+
+  it("names a full volume, and frees it", function()
+    streams.sh(box, "truncate -s 20G huge")
+    expect.raises("ExecFailed", "No space left", client.copy_to, client, pod, box.path .. "/huge", "/dev/shm/huge")
+    assert.equal("", client:exec(pod, { "ls", "-A", "/dev/shm" }).stdout)
+  end)
+
   it("names the right that is missing", function()
     local request = { apiVersion = "authentication.k8s.io/v1", kind = "TokenRequest", metadata = { name = "default" } }
     local own <close> = connect(nil, { token = client:create(request, { subresource = "token" }).status.token })

@@ -168,6 +168,25 @@ backends("node", "streams", function(world)
       )
     end)
 
+    it("refuses a file with a false size, and names a parent that is a file", function()
+      sh ": >blank; echo a >full"
+      expect.raises("Invalid", "size as 0", client.copy_from, client, pod, "/proc/meminfo", box.path .. "/memory")
+      assert.is_nil(core.fs.stat(box.path .. "/memory"))
+      client:copy_from(pod, "blank", box.path .. "/blank")
+      assert.equal("", box:read "blank")
+      expect.raises("Invalid", "/blank is not a folder", client.copy_from, client, pod, "full", box.path .. "/blank/x")
+      local _, err = pcall(client.copy_from, client, pod, "full", box.path .. "/blank/deep/x")
+      expect.contains(err.message, "not a directory")
+      assert.is_nil(err.message:find(".kflua-", 1, true))
+    end)
+
+    it("puts a file in a new folder that is named with a dot", function()
+      client:copy_to(pod, box:write("file", "text"), "dotted/.")
+      client:copy_from(pod, "dotted/file", box.path .. "/new/.")
+      assert.same({ "file\n", { "file" } }, { listing "dotted", core.fs.list(box.path .. "/new") })
+      assert.equal("text", box:read "new/file")
+    end)
+
     it("that the pod refuses ends without sending it all", function()
       streams.sh(box, "truncate -s 20G huge")
       sh "echo >plain"
@@ -251,6 +270,13 @@ print(a.makefile().read())
       forward:close()
       expect.raises("Unavailable", "onnect", kf.http.request, { url = "http://127.0.0.1:" .. wanted })
       client:delete("pod", own)
+    end)
+
+    it("refuses a pod that has ended", function()
+      local ended = streams.pod(client, { command = { "sh", "-c", "until [ -e stop ]; do sleep 0.1; done" } })
+      pcall(client.exec, client, ended, { "touch", "stop" }) -- the pod's end may cut it
+      shell.eventually("its end", function() return client:get("pod", ended).status.phase == "Succeeded" end)
+      expect.raises("BadRequest", "Succeeded", client.forward, client, ended, 80)
     end)
 
     it("resets a connection that the pod refuses, and says why", function()

@@ -15,15 +15,15 @@ end
 local SUCCESS, CLOSE = frame(3, '{"status":"Success"}'), "\136\2\3\232"
 
 describe("a stream from a faulty server", function()
-  local server, client, box, frames, protocol, accept
+  local server, client, box, frames, protocol, accept, linger
 
   before_each(function()
-    protocol, accept = V5, core.stream.accept_key
+    protocol, accept, linger = V5, core.stream.accept_key, function() end
     server = serve(function(head)
       if not head:find(protocol, 1, true) then return "HTTP/1.1 403 Forbidden\r\n\r\n" end
       local lines = "HTTP/1.1 101 OK\r\nSec-WebSocket-Accept: %s\r\nSec-WebSocket-Protocol: %s\r\n\r\n"
       return lines:format(accept(head:match("Sec%-WebSocket%-Key: (%S+)")), protocol) .. frames
-    end)
+    end, function(socket) linger(socket) end)
     box = shell.sandbox { ["to/old"] = "old" }
     local config = {
       ["current-context"] = "c",
@@ -61,6 +61,51 @@ describe("a stream from a faulty server", function()
     end
     expect.raises("Unavailable", "cut", exec, frame(1, "output") .. CLOSE)
     assert.equal(#whole + 1, #server.requests)
+  end)
+
+  describe("that falls silent", function()
+    local function ignore(socket)
+      repeat
+      until not socket:read()
+    end
+
+    before_each(function()
+      client:close()
+      client = kube.connect { kubeconfig = box.path .. "/kubeconfig", request_timeout = 1 }
+    end)
+
+    it("fails after request-timeout", function()
+      linger = ignore
+      expect.raises("Unavailable", "answered no ping for 1s", exec, frame(1, "a"))
+    end)
+
+    it("fails once its input is known to be taken", function()
+      linger = function(socket)
+        local size = 0
+        while size < 8 + 8 + 6 do -- the input, its end and a ping
+          size = size + #socket:read()
+        end
+        socket:write "\138\0"
+        ignore(socket)
+      end
+      expect.raises("Unavailable", "answered no ping", exec, "", { stdin = "x" })
+    end)
+
+    it("only warns, once, while its input may be waiting for the command", function()
+      local warnings = {}
+      client.backend.log = { write = function(_, level, text) table.insert(warnings, level .. ": " .. text) end }
+      linger = function(socket)
+        while #warnings == 0 do
+          socket:read()
+        end
+        socket:read() -- one more ping
+        socket:write(SUCCESS .. CLOSE)
+        ignore(socket)
+      end
+      assert.equal(0, exec("", { stdin = "x" }).exit_code)
+      assert.equal(1, #warnings)
+      expect.contains(warnings[1], "warn: a command in the pod p has taken no input and given no output for 1s")
+    end)
   end)
 
   it("is refused for a broken or oversized frame", function()

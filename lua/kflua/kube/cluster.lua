@@ -7,7 +7,7 @@ local tasks = require "kflua.task"
 
 ---@class kflua.Cluster: kflua.Backend
 ---@field private connection kflua.core.Connection
----@field private request_timeout number
+---@field request_timeout number
 ---@field private discovered? kflua.Resource[]
 ---@field private schemas table<string, table|false>
 local Cluster = { name = "cluster", parallelism = 100, needs_image = true }

@@ -20,11 +20,15 @@ fail() { printf '%s\n' "$2" >&2; exit "$1"; }
 command -v tar >/dev/null || fail 127 "the container has no tar"
 ]]
 
--- The arguments are the path, its folder and its name.
+-- The arguments are the path, its folder and its name. tar believes a size of 0, which the files of /proc give.
+-- The size is tested twice, as an ordinary file may have just got its first byte.
 local SEND = PRELUDE
   .. [[
 [ -e "$1" ] || fail 66 "no such file or folder"
 if [ -d "$1" ]; then cd "$1"; exec tar -cf - .; fi
+if [ -f "$1" ] && [ ! -s "$1" ] && [ "$(head -c 1 "$1" | wc -c)" -gt 0 ] && [ ! -s "$1" ]; then
+  fail 67 "it has content but gives its size as 0: read it with exec and cat"
+fi
 cd "$2"
 exec tar -chf - "./$3"
 ]]
@@ -82,6 +86,11 @@ local function split(path)
   path = path:match("^(.*[^/])") or "/"
   return path, files.folder_of(path), path:match("[^/]*$")
 end
+
+--- Whether it ends with "/", "/." or "/..".
+---@param path string
+---@return boolean
+local function names_folder(path) return path:find("/%.?%.?$") ~= nil end
 
 ---@return string
 local function hidden_name() return ".kflua-" .. core.random_hex(8) end
@@ -163,7 +172,7 @@ function copy.to_pod(backend, request, from, to)
     local file_name, stdout = "", { text = "" }
     if kind ~= "folder" then
       file_name = select(3, split(from))
-      if to:find("/$") then
+      if names_folder(to) then
         path, folder = path .. "/" .. file_name, path
       end
     end
@@ -224,12 +233,15 @@ function copy.from_pod(backend, request, from, to)
     local path, folder = split(to)
     local kind = core.fs.stat(path)
     if kind == "other" then error(core.error("Invalid", to .. " is not a file or a folder")) end
+    if core.fs.stat(folder) == "file" then error(core.error("Invalid", folder .. " is not a folder")) end
     local is_into_folder = kind == "folder"
     if is_into_folder then
       path, folder = path .. "/.", path -- the user may have named a link to it
     end
     local stage = folder .. "/" .. hidden_name()
-    local _ <close> = tables.closer(function() core.fs.remove(stage) end)
+    local _ <close> = tables.closer(function()
+      if core.fs.stat(stage) then core.fs.remove(stage) end
+    end)
     local unpacked, is_whole, folders = stage .. "/copy", false, ""
     run_script(backend, request, { SEND, source, source_folder, name }, {
       stdout = function(pipe)
@@ -247,7 +259,7 @@ function copy.from_pod(backend, request, from, to)
       set_modes(path, folders, merged)
     elseif core.fs.stat(unpacked .. "/" .. name, true) ~= "file" then
       error(core.error("Invalid", "the archive does not hold it"))
-    elseif is_into_folder or to:find("/$") then
+    elseif is_into_folder or names_folder(to) then
       core.fs.make_folder(path)
       place(unpacked .. "/" .. name, path .. "/" .. name, merged)
     else

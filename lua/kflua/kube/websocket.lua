@@ -53,18 +53,22 @@ local function open_with_input(cluster, request)
   error(result, 0)
 end
 
+---@param cluster kflua.Cluster
 ---@param request kflua.Request
+---@param is_silent boolean
 ---@return kflua.Error
-local function cut(request)
+local function cut(cluster, request, is_silent)
+  if is_silent then
+    local problem = "the stream from the pod %s was cut: %s answered no ping for %gs (request-timeout)"
+    return core.error("Unavailable", problem:format(request.name, cluster.title, cluster.request_timeout))
+  end
   return core.error("Unavailable", ("the stream from the pod %s was cut before its end"):format(request.name))
 end
 
 ---@param request kflua.Request
----@param report string What came on the channel for the Status.
+---@param status table
 ---@return integer
-local function exit_code(request, report)
-  local ok, status = pcall(core.json.decode, report)
-  if not ok or type(status) ~= "table" then error(cut(request)) end
+local function exit_code(request, status)
   if status.status == "Success" then return 0 end
   local cause = tables.dig(status, "details", "causes", 1)
   if tables.dig(cause, "reason") == "ExitCode" then
@@ -83,7 +87,16 @@ function websocket.exec(cluster, request, pipes)
   local query = tables.merge(request.query, { stdin = pipes.stdin ~= nil, stdout = true, stderr = true })
   request = tables.merge(request, { subresource = "exec", query = query })
   local transfer <close> = pipes.stdin and open_with_input(cluster, request) or open(cluster, request, { V5, V4 })
-  return exit_code(request, (core.stream.exec(transfer, pipes.stdin, pipes.stdout, pipes.stderr)))
+  local function on_stall()
+    local warning = "a command in the pod %s has taken no input and given no output for %gs:"
+      .. " it is busy, or it has ended with input unread, or the connection has stalled"
+    cluster.log:write("warn", warning:format(request.name, cluster.request_timeout))
+  end
+  local report, _, is_silent =
+    core.stream.exec(transfer, pipes.stdin, pipes.stdout, pipes.stderr, cluster.request_timeout, on_stall)
+  local ok, status = pcall(core.json.decode, report)
+  if not ok or type(status) ~= "table" then error(cut(cluster, request, is_silent)) end
+  return exit_code(request, status)
 end
 
 --- The WebSocket form of pods/portforward carries one connection, so each has its own.
@@ -103,9 +116,9 @@ function websocket.forward(cluster, request, port)
   request.query = { ports = port }
   return function(socket)
     local transfer <close> = open(cluster, request, { V4 })
-    local problem, is_cut = core.stream.forward(transfer, socket)
+    local problem, is_cut, is_silent = core.stream.forward(transfer, socket, cluster.request_timeout)
     if problem ~= "" then error(core.error("Unavailable", problem)) end
-    if is_cut then error(cut(request)) end
+    if is_cut then error(cut(cluster, request, is_silent)) end
   end
 end
 
