@@ -21,6 +21,7 @@ find_package(Threads REQUIRED)
 pkg_search_module(KFLUA_LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54)
 set(dependencies libcurl libssl libcrypto libuv yaml-0.1 libpcre2-8)
 pkg_check_modules(KFLUA_NEEDS REQUIRED IMPORTED_TARGET ${dependencies})
+include(cmake/check_curl.cmake)
 # Only their headers are needed here: core/stream loads these two when it first uses them.
 find_path(KFLUA_WSLAY_HEADERS wslay/wslay.h REQUIRED)
 find_path(KFLUA_ARCHIVE_HEADERS archive_entry.h REQUIRED)

@@ -95,3 +95,14 @@ describe("the Debian package", function()
     assert.equal("7\n", sh 'dpkg-deb -x kflua_*.deb "$PREFIX"; "$PREFIX/usr/bin/kflua" p.lua')
   end)
 end)
+
+describe("the build", function()
+  it("refuses a libcurl that takes no CA from memory", function()
+    local box = shell.sandbox {
+      ["old.c"] = "void *curl_easy_init(void) { return 0; } int curl_easy_setopt(void *easy, int option, ...) { return 4; }",
+    }
+    box:write("libcurl.pc", ("Name: c\nDescription: c\nVersion: 7.88.1\nLibs: -L%s -lcurl\n"):format(box.path))
+    local script = 'cc -shared -fPIC old.c -o libcurl.so && PKG_CONFIG_PATH=$PWD cmake -S "$0" -B build'
+    expect.exit(box:spawn({ "sh", "-c", script, shell.root }):wait(), 1, "This libcurl lacks CURLOPT_CAINFO_BLOB")
+  end)
+end)
