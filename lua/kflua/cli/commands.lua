@@ -130,6 +130,9 @@ local function take_settings(parser, words, layer)
       -- Joined, so that a value may begin with a dash.
       rest[#rest + 1], after = word .. (word:find("^%-%-") and "=" or "") .. words[at + 1], at + 2
       if words[at + 1] == "" and not word:find("^%-%-") then rest[#rest + 1] = "" end
+    elseif own[flag] == 1 and word:find("^%-[^-]=") then -- as Go's programs take it; argparse would keep the =
+      rest[#rest + 1] = flag .. word:sub(4)
+      if #word == 3 then rest[#rest + 1] = "" end
     elseif own[flag] == 0 and (word == flag .. "=true" or word == flag .. "=false") then -- as Go's programs take it
       if word:find("true$") then rest[#rest + 1] = flag end
     elseif not after then

@@ -22,13 +22,14 @@ local options = {}
 ---@field secrets? table<string, string> `{ TOKEN = "secret/key" }`
 ---@field volumes? table<string, string> `{ ["/data"] = "claim" }`
 ---@field files? string[] Relative to the script.
----@field sync? { mode: "git"|"rsync", source: string, image?: string }
+---@field sync? kflua.Sync
 ---@field node_selector? table<string, string>
 ---@field tolerations? table[]
 ---@field service_account? string
 ---@field scheduler? string
 ---@field priority? string
 ---@field queue? string
+---@field disruptible? boolean False asks autoscalers not to evict its pods.
 ---@field labels? table<string, string>
 ---@field annotations? table<string, string>
 ---@field metrics? string[] Only these are kept, and they are found in frameworks' own spellings too.
@@ -61,13 +62,24 @@ local function own_key(key)
   return names.label_key(key)
 end
 
-local sync_fields = check.record { mode = check.one_of("git", "rsync"), source = check.text, image = check.text }
+local sync_fields = check.record {
+  mode = check.one_of("git", "rsync"),
+  source = check.text,
+  branch = not_empty(check.text),
+  revision = not_empty(check.text),
+  image = check.text,
+}
 
 ---@type kflua.Rule
 local function sync(value)
   local checked, problem = sync_fields(value)
-  if checked and not (checked.mode and checked.source) then return nil, "it needs a mode and a source" end
-  return checked, problem
+  if not checked then return nil, problem end
+  if not (checked.mode and checked.source) then return nil, "it needs a mode and a source" end
+  if checked.branch and checked.revision then return nil, "it takes a branch or a revision, and not both" end
+  if checked.mode ~= "git" and (checked.branch or checked.revision) then
+    return nil, "only git has a branch or a revision"
+  end
+  return checked
 end
 
 ---@type kflua.Schema
@@ -95,6 +107,7 @@ options.SHARED = {
   scheduler = check.text,
   priority = check.text,
   queue = names.label_value,
+  disruptible = check.boolean,
   labels = check.map(names.label_value, own_key),
   annotations = check.map(check.word, own_key),
   metrics = check.list(metric),

@@ -17,7 +17,7 @@ local submit = {}
 local RUNS_AS_JOBS = tables.set "PyTorchJob TFJob"
 
 local SCHEMA = { via = check.one_of("jobs", "operator") }
-for name in pairs(tables.set "name retries timeout start_timeout ttl clean_pods labels annotations queue") do
+for name in pairs(tables.set "name retries timeout start_timeout ttl clean_pods labels annotations queue disruptible") do
   SCHEMA[name] = options_of.SHARED[name]
 end
 
@@ -47,7 +47,9 @@ local function manifest_of(run, job, attempt)
   for _, use in ipairs(pods_of(manifest)) do -- by these, `kflua logs` finds its pods
     local labels =
       { [KEYS.run] = run.id, [KEYS.step] = attempt.context.label, [KEYS.attempt] = tostring(attempt.number) }
-    use.template.metadata = core.patch.merge(use.template.metadata or {}, { labels = labels })
+    local annotations = pod.eviction_annotations(attempt.options)
+    use.template.metadata =
+      core.patch.merge(use.template.metadata or {}, { labels = labels, annotations = annotations })
   end
   return manifest
 end

@@ -11,6 +11,7 @@ local roles_of = require "kflua.compat.arena.roles"
 local tables = require "kflua.base.tables"
 
 local MAX_NAME = 49
+local TENSORBOARD_IMAGE = "registry.cn-zhangjiakou.aliyuncs.com/acs/tensorflow:1.12.0-devel"
 local GANG = "pod-group.scheduling.sigs.k8s.io/"
 
 ---@param name? string
@@ -82,7 +83,7 @@ local function tensorboard(values, labels, specs)
   return extras.tensorboard {
     metadata = { name = values.name .. "-tensorboard", labels = tables.merge(labels, { role = "tensorboard" }) },
     logdir = logdir,
-    image = values.tensorboard_image,
+    image = values.tensorboard_image or TENSORBOARD_IMAGE,
     mounts = mounts,
     spec = {
       volumes = volumes,

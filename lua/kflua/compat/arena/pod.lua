@@ -23,6 +23,8 @@ local tables = require "kflua.base.tables"
 
 local pod = {}
 
+local GIT_SYNC_IMAGE = "registry.cn-zhangjiakou.aliyuncs.com/acs/git-sync:v3.3.5"
+
 --- The last of a key wins.
 ---@param list? string[][]
 ---@return table<string, string>
@@ -144,7 +146,9 @@ function pod.build(container, values, role)
   }
   if values.share_memory ~= "" then description.shm = values.share_memory end
   if values.sync_mode then
-    description.sync = { mode = values.sync_mode, source = values.sync_source, image = values.sync_image }
+    local image = values.sync_image
+    if values.sync_mode == "git" then image = image or GIT_SYNC_IMAGE end
+    description.sync = { mode = values.sync_mode, source = values.sync_source, image = image }
   end
   local spec = pod_builder.build(description)
   if values.rdma then extras.add_rdma(spec.containers[1]) end

@@ -15,6 +15,14 @@ local QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 -- kflua times an attempt itself. The pod's own deadline, which counts the image pull too, is for when it is away.
 local START_ALLOWANCE = 600
 
+--- What asks Karpenter and the cluster autoscaler to leave a pod where it is.
+---@param options table
+---@return table<string, string>?
+function pod.eviction_annotations(options)
+  if options.disruptible ~= false then return nil end
+  return { ["karpenter.sh/do-not-disrupt"] = "true", ["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false" }
+end
+
 --- The metadata of an attempt's object.
 ---@param attempt kflua.Attempt
 ---@param name string
@@ -34,7 +42,7 @@ function pod.metadata(attempt, name, labels)
   return context.owner:metadata(
     name,
     labels,
-    tables.merge(options.annotations, {
+    tables.merge(pod.eviction_annotations(options), options.annotations, {
       [KEYS.step] = full_name,
       [KEYS.ttl] = options.ttl and core.number_text(options.ttl),
       [KEYS.clean_pods] = options.clean_pods,

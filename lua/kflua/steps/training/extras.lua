@@ -5,7 +5,7 @@ local tables = require "kflua.base.tables"
 
 local extras = {}
 
-local TENSORBOARD_IMAGE = "registry.cn-zhangjiakou.aliyuncs.com/acs/tensorflow:1.12.0-devel"
+local TENSORBOARD_IMAGE = "tensorflow/tensorflow:2.20.0"
 local TENSORBOARD_PORT = 6006
 
 ---@param container table It is changed.

@@ -38,7 +38,7 @@ local COMMON = tables.merge(options_of.SHARED, {
 })
 
 local OF_A_ROLE = tables.merge(options_of.SHARED, { count = check.integer(0) })
-for name in pairs(tables.set "name files metrics retries timeout start_timeout ttl clean_pods queue") do
+for name in pairs(tables.set "name files metrics retries timeout start_timeout ttl clean_pods queue disruptible") do
   OF_A_ROLE[name] = function() return nil, "it holds for the whole group, so it cannot be a role's" end
 end
 
