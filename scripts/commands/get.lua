@@ -47,6 +47,7 @@ local function describe_job(job)
     { "GPUs:", ("%d allocated, %d requested"):format(job.allocatedGPUs, job.requestGPUs) },
   }
   facts[#facts + 1] = job.user and { "User:", job.user }
+  facts[#facts + 1] = job.reason and { "Reason:", job.reason }
   facts[#facts + 1] = job.message and { "Message:", job.message }
   facts[#facts + 1] = job.tensorboard and { "Tensorboard:", job.tensorboard }
   local instances, events =

@@ -17,13 +17,6 @@ local function manifests_of(args)
   return manifests
 end
 
----@param job table
-local function follow(job)
-  local ok, err = pcall(kf.jobs.logs, job, { follow = true }, function(line) io.stderr:write(line, "\n") end)
-  ---@cast err any
-  if not ok and err.kind ~= "NotFound" then error(err, 0) end
-end
-
 ---@param manifests table[]
 ---@param args table
 local function submit(manifests, args)
@@ -38,8 +31,9 @@ local function submit(manifests, args)
     return kf.show(job, function() return ("%s submitted; see `kflua get %s`\n"):format(title, job.metadata.name) end)
   end
   kf.log.info(title .. " submitted; waiting for it to end")
-  if args.follow then follow(job) end
-  kf.show(kf.jobs.wait(job), function() return title .. " succeeded\n" end)
+  local options = {}
+  if args.follow then options.on_line = function(line) io.stderr:write(line, "\n") end end
+  kf.show(kf.jobs.wait(job, options), function() return title .. " succeeded\n" end)
 end
 
 ---@type kflua.CommandScript

@@ -132,4 +132,17 @@ function format.manifests(objects, output)
   return table.concat(documents)
 end
 
+--- Says that something has failed, why, and what it printed last.
+---@param subject string
+---@param result { reason?: string, message?: string, log_tail?: string }
+---@param verb? string In place of "failed".
+---@return string
+function format.failure(subject, result, verb)
+  local text = ("%s %s"):format(subject, verb or "failed")
+  if result.reason and result.reason ~= "Error" then text = ("%s (%s)"):format(text, result.reason) end
+  if result.message then text = ("%s: %s"):format(text, result.message) end
+  if (result.log_tail or "") == "" then return text end
+  return ("%s\nIts last lines:\n%s"):format(text, format.indent(result.log_tail, "  "))
+end
+
 return format

@@ -68,6 +68,19 @@ function pod_status.main_of(pod)
   }).name
 end
 
+--- The container whose log tells how a pod has fared: the main one, or an init container whose failure kept it from running.
+---@param pod table
+---@return string
+function pod_status.log_container_of(pod)
+  local main = pod_status.main_of(pod)
+  local state = dig(tables.named(dig(pod, "status", "containerStatuses"), main), "state")
+  if dig(pod, "status", "phase") ~= "Failed" or dig(state, "running") or dig(state, "terminated") then return main end
+  for _, container in ipairs(dig(pod, "status", "initContainerStatuses") or {}) do
+    if (dig(container, "state", "terminated", "exitCode") or 0) ~= 0 then return container.name end
+  end
+  return main
+end
+
 ---@param text? string
 ---@return number?
 local function time_of(text)

@@ -138,7 +138,9 @@ function attempt_status.kind(kind)
       local status = seen.status
       is_running = is_running or status.state == "Running"
       local is_lead = not kind.is_lead or kind.is_lead(seen.pod)
-      if has_ended and status.state == own.state and (is_lead or own.state == "Failed") then detail = status end
+      if has_ended and status.state == own.state and (is_lead or own.state == "Failed") then
+        detail = tables.merge(status, { pod = seen.pod })
+      end
       if not has_ended and status.state == "Waiting" and status.reason ~= "Starting" then return status end
     end
     if not has_ended then

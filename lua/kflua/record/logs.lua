@@ -64,7 +64,7 @@ local function print_pod(backend, pod, options, follow, sink)
   local step, index = place_of(pod)
   local label = label_for(step, index, pod.metadata.labels[KEYS.role] and attempt_status.member_name(pod), options)
   pod_logs.read(backend, pod, {
-    container = options.container or pod_status.main_of(pod),
+    container = options.container or pod_status.log_container_of(pod),
     tail = options.tail,
     follow = follow,
     on_line = function(line) sink(line, label) end,

@@ -3,6 +3,8 @@ local KEYS = require "kflua.base.labels"
 local Session = require "kflua.session"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
+local errors = require "kflua.base.errors"
+local job_attempt = require "kflua.compat.jobs.attempt"
 local origin = require "kflua.record.origin"
 local resources = require "kflua.kube.resources"
 local selector = require "kflua.kube.selector"
@@ -17,6 +19,7 @@ local jobs = {}
 
 local ALIASES = { py = "pytorch", tensorflow = "tf" }
 local FINDING = { type = check.text }
+local WAIT_OPTIONS = { timeout = check.duration, client = check.table, on_line = check.callable }
 
 ---@class kflua.FoundJob
 ---@field job table
@@ -134,16 +137,30 @@ function jobs.submit(manifests)
   return job
 end
 
---- Waits until a job has ended. Raises "Failed" if it has failed, and "NotFound" if it is deleted.
+--- Waits until a job has ended. Raises "Failed" if it has failed or cannot start, and "NotFound" if it is deleted.
 ---@param job table
----@param options? { timeout?: kflua.Duration, client?: kflua.Client }
+---@param options? { timeout?: kflua.Duration, client?: kflua.Client, on_line?: fun(line: string) }
 ---@return table job
 function jobs.wait(job, options)
   local session = Session.current()
   local kind = session.scripts:kind_of(job) or core.misuse("kf.jobs.wait: no kind script reads " .. job.kind)
   ---@cast kind kflua.KindScript
-  options = check.options("kf.jobs.wait", options, { timeout = check.duration, client = check.table })
-  return wait_for_job(options.client or session:client(), job, kind, options.timeout)
+  options = check.options("kf.jobs.wait", options, WAIT_OPTIONS)
+  local client, name = options.client or session:client(), job.metadata.name
+  if session.dry_run then return wait_for_job(client, job, kind, options.timeout) end
+  local function wait()
+    local live = client:get(job, name)
+    if job.metadata.uid and live.metadata.uid ~= job.metadata.uid then
+      error(core.error("NotFound", ("%s %s was deleted"):format(job.kind, name)))
+    end
+    local ended, failure =
+      job_attempt.follow(session, { job = live, kind = kind, client = client, on_line = options.on_line })
+    if failure then error(failure) end
+    if job.kind ~= "Pod" then return ended end
+    return errors.ignore_not_found(client.get, client, job, name) or ended -- the follower keeps only a part of a pod
+  end
+  if not options.timeout then return wait() end
+  return tasks.timeout(options.timeout, wait)
 end
 
 --- The newest first, with Arena's keys.
@@ -208,6 +225,8 @@ function jobs.get(name, options)
   local client, found = Session.current():client(), find("kf.jobs.get", name, options)
   local pods = client:list("pods", found.pods)
   local summary = summarize(found.job, found.kind, pods, core.time.now())
+  local status = job_attempt.status(Session.current(), { job = found.job, kind = found.kind, client = client }, pods)
+  summary.reason, summary.message = status.reason, status.message
   local has_board, board = tasks.try(client.get, client, "services", name .. "-tensorboard")
   if not (has_board or core.is_error(board, "NotFound") or core.is_error(board, "Forbidden")) then error(board, 0) end
   local host = tables.dig(pods, 1, "status", "hostIP") or "NODE"
@@ -225,7 +244,8 @@ local LOG_OPTIONS = tables.merge(FINDING, {
   since = check.duration,
 })
 
---- Calls `fn` with each line of one pod: the `instance`, or else the one that leads.
+--- Calls `fn` with each line of one pod: the `instance`, or else the one that leads. `follow` goes on to those
+--- that replace it.
 ---@param job string|table A name, or what `submit` gave.
 ---@param options? table
 ---@param fn fun(line: string)

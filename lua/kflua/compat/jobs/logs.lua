@@ -1,12 +1,10 @@
---- The log of one pod of a submitted job.
+--- The log of a submitted job.
 local core = require "kflua.core"
+local job_attempt = require "kflua.compat.jobs.attempt"
 local phase = require "kflua.base.phase"
 local pod_logs = require "kflua.kube.pod_logs"
 local pod_status = require "kflua.kube.pod_status"
 local tables = require "kflua.base.tables"
-local tasks = require "kflua.task"
-
-local POLL_SECONDS = 2
 
 ---@param found kflua.FoundJob
 ---@param pod table
@@ -55,23 +53,32 @@ local function container_of(pod)
   return nil
 end
 
---- Waits until the pod has started, or the job has ended.
----@param client kflua.Client
+--- Follows the job, which says why it waits. With no option that narrows the log, that gives the lines of each lead pod
+--- in turn. With one, it only waits until the pod has started, or the job has ended.
+---@param session kflua.Session
 ---@param found kflua.FoundJob
----@param instance? string
-local function await_pod(client, found, instance)
-  local function has_started()
-    for event in client:watch("pods", found.pods) do
-      if is_wanted(found, event.object, instance) and pod_status.of(event.object).state ~= "Waiting" then return end
+---@param options table
+---@param fn fun(line: string)
+---@return boolean has_given_lines
+local function follow(session, found, options, fn)
+  if phase.is_terminal(found.kind.state(core.copy(found.job)).state) then return false end
+  local followed, has_given_lines = { job = found.job, kind = found.kind, client = session:client() }, false
+  if options.instance or options.container or options.tail or options.since or options.timestamps then
+    function followed.is_enough(view)
+      for _, seen in ipairs(view.pods) do
+        if is_wanted(found, seen.pod, options.instance) and seen.status.state ~= "Waiting" then return true end
+        if options.container and container_of(seen.pod) == options.container then return true end
+      end
+      return false
+    end
+  else
+    function followed.on_line(line)
+      has_given_lines = true
+      fn(line)
     end
   end
-  local watcher = core.spawn("child", has_started)
-  local _ <close> = tables.closer(function() watcher:cancel() end)
-  while not watcher:join(POLL_SECONDS) do
-    local state = found.kind.state(client:get(found.job, found.job.metadata.name)).state
-    if phase.is_terminal(state) then return end
-  end
-  tasks.unwrap(watcher:outcome())
+  job_attempt.follow(session, followed)
+  return has_given_lines
 end
 
 ---@param session kflua.Session
@@ -80,7 +87,7 @@ end
 ---@param fn fun(line: string)
 return function(session, found, options, fn)
   local client = session:client()
-  if options.follow then await_pod(client, found, options.instance) end
+  if options.follow and follow(session, found, options, fn) then return end
   local pods = client:list("pods", found.pods)
   local pod, title = choose(found, pods, options.instance), ("%s %s"):format(found.job.kind, found.job.metadata.name)
   if #pods == 0 then error(core.error("NotFound", title .. " has no pod")) end

@@ -123,6 +123,7 @@ function Follower:attach()
   if selector then
     self.pod_query.labelSelector =
       require("kflua.kube.selector").text(selector(attempt.objects[1]) or self.pod_query.labelSelector)
+    self.pod_query = attempt.workload.pod_query or self.pod_query
     local pods = core.kube.cache(
       self.owner:backend(),
       { resource = PODS, namespace = namespace, query = self.pod_query },

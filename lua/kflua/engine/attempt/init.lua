@@ -59,6 +59,7 @@ end
 ---@field label? fun(pod: table): string With it, logs are followed and shown under that label.
 ---@field is_lead? fun(pod: table): boolean
 ---@field pod_selector? fun(object: table): any For pods that do not carry the run's labels.
+---@field pod_query? table In place of what that selects, for a pod that has no label to be found by.
 ---@field pods? integer How many there should be.
 
 --- A job, or an item of an array.

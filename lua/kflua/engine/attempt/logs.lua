@@ -91,15 +91,16 @@ end
 function Reader:pump(source)
   local pod, backend = source.pod, self.context.owner:backend()
   local show, shown = source.label and self.context.on_line, 0
-  local container, tail = pod_status.main_of(pod), log_lines.new_tail()
+  local container, tail = pod_status.log_container_of(pod), log_lines.new_tail()
   if show and source.is_old then
     local function count() shown = shown + 1 end
     if not pod_logs.read(backend, pod, { container = container, on_line = count }) then return end
   end
   self.tails[pod.metadata.uid] = tail
   local options, scanner = { container = container, follow = source.follow }, nil
-  if source.is_lead then
-    self.latest, scanner = pod.metadata.uid, self:new_scanner()
+  if source.is_lead then self.latest = pod.metadata.uid end
+  if source.is_lead and container == pod_status.main_of(pod) then
+    scanner = self:new_scanner()
     function options.on_piece(piece) scanner:feed(piece) end
   end
   function options.on_line(line)

@@ -211,15 +211,11 @@ function Step:failure()
   if result.state == "Cancelled" then
     return core.error("Cancelled", ("step '%s' was cancelled"):format(self.name), fields)
   end
-  local message = ("step '%s' failed"):format(self.name)
+  local verb = "failed"
   if result.attempts > 1 and not self.reporter.progress then
-    message = ("%s after %d attempts"):format(message, result.attempts)
+    verb = ("failed after %d attempts"):format(result.attempts)
   end
-  if result.reason ~= "Error" then message = ("%s (%s)"):format(message, result.reason) end
-  message = ("%s: %s"):format(message, result.message)
-  if result.log_tail ~= "" then
-    message = ("%s\nIts last lines:\n%s"):format(message, format.indent(result.log_tail --[[@as string]], "  "))
-  end
+  local message = format.failure(("step '%s'"):format(self.name), result, verb)
   return core.error("Failed", message, fields)
 end
 

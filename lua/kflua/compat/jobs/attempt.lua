@@ -1,0 +1,150 @@
+--- A job with no run, as an attempt. The code that follows a step then follows it, and explains it in the same words.
+local Delays = require "kflua.engine.attempt.delays"
+local Follower = require "kflua.engine.attempt.follow"
+local JobOwner = require "kflua.compat.jobs.owner"
+local attempt_status = require "kflua.record.attempt_status"
+local attempts = require "kflua.engine.attempt"
+local core = require "kflua.core"
+local format = require "kflua.base.format"
+local phase = require "kflua.base.phase"
+local pod_status = require "kflua.kube.pod_status"
+local resources = require "kflua.kube.resources"
+local tables = require "kflua.base.tables"
+
+local job_attempt = {}
+
+---@class kflua.FollowedJob
+---@field job table
+---@field kind kflua.KindScript
+---@field client kflua.Client
+---@field title? string By default its kind and its name.
+---@field on_line? fun(line: string) Gets the lines of each lead pod.
+---@field is_enough? fun(view: kflua.View): boolean Ends the following early, as a success.
+
+---@param followed kflua.FollowedJob
+---@return string
+local function title_of(followed)
+  return followed.title or ("%s %s"):format(followed.job.kind, followed.job.metadata.name)
+end
+
+---@param owner kflua.JobOwner
+---@param followed kflua.FollowedJob
+---@return kflua.Attempt
+local function new_attempt(owner, followed)
+  local job, kind, name = followed.job, followed.kind, followed.job.metadata.name
+  local context = attempts.new_context {
+    name = name,
+    kind = "submit",
+    options = {},
+    observer = {},
+    owner = owner,
+    log = owner.session.log,
+  }
+  local workload = {
+    manifests = function() return {} end,
+    status = attempt_status.kind(kind),
+    is_lead = kind.is_lead,
+    pod_selector = kind.pod_selector,
+  }
+  if job.kind == "Pod" then workload.pod_query = { fieldSelector = "metadata.name=" .. name } end
+  if followed.on_line then
+    function context.on_line(_, line) followed.on_line(core.printable(line)) end
+    function workload.label(pod)
+      if not kind.is_lead or kind.is_lead(pod) then return name end
+    end
+  end
+  local attempt = attempts.new(context, { workload = workload, identity = job.metadata.uid }, 1, context.options)
+  local resource = resources.by_type(owner:backend(), job.apiVersion, job.kind)
+  attempt.key, attempt.objects = name, { job }
+  attempt.places = { { resource = resource, namespace = job.metadata.namespace, name = name } }
+  return attempt
+end
+
+--- How a job stands at this moment.
+---@param session kflua.Session
+---@param followed kflua.FollowedJob
+---@param pods table[]
+---@return kflua.AttemptStatus status
+---@return kflua.View view
+function job_attempt.status(session, followed, pods)
+  local view = { objects = { followed.job }, gone = {} }
+  view.pods = tables.map(pods, function(pod) return { pod = pod, status = pod_status.of(pod) } end)
+  table.sort(view.pods, function(a, b) return a.pod.metadata.creationTimestamp < b.pod.metadata.creationTimestamp end)
+  local status = attempt_status.kind(followed.kind)(view)
+  if status.state ~= "Waiting" or status.reason ~= "Starting" then return status, view end
+  local owner <close> = JobOwner.new(session, followed.client, followed.job.metadata.name)
+  local events = Delays.new(new_attempt(owner, followed), function() end)
+  local _ <close> = tables.closer(function() events:close() end)
+  events:explain(view) -- it begins to listen
+  owner:sync_events()
+  return events:explain(view) or status, view
+end
+
+---@param status kflua.Status
+---@return string
+function job_attempt.describe_wait(status)
+  if not status.message then return ("waiting (%s)"):format(status.reason) end
+  return ("waiting (%s: %s)"):format(status.reason, format.clip(status.message, 1000))
+end
+
+--- Says once why a job waits, and why each pod has failed that the job goes on without.
+---@param log kflua.Log
+---@param title string
+---@return fun(status: kflua.AttemptStatus, view: kflua.View)
+local function new_reporter(log, title)
+  local latest, reported = nil, {}
+  return function(status, view)
+    for _, seen in ipairs(view.pods) do
+      if seen.status.state == "Failed" and not reported[seen] then
+        reported[seen] = true
+        log:write("info", ("%s: %s"):format(title, format.failure("pod " .. seen.pod.metadata.name, seen.status)))
+      end
+    end
+    if status.state ~= "Waiting" or status.reason == "Starting" then return end
+    local text = ("%s: %s"):format(title, job_attempt.describe_wait(status))
+    if text ~= latest then log:write("info", text, { reason = status.reason }) end
+    latest = text
+  end
+end
+
+--- Follows a job through all its pods, until it has ended or cannot start. It deletes nothing.
+--- Raises "NotFound" if the job is deleted, and "Failed" if it cannot start.
+---@param session kflua.Session
+---@param followed kflua.FollowedJob
+---@return table job As it was last seen.
+---@return kflua.Error? failure If it has ended badly.
+function job_attempt.follow(session, followed)
+  local title = title_of(followed)
+  local owner <close> = JobOwner.new(session, followed.client, followed.job.metadata.name)
+  local attempt, report = new_attempt(owner, followed), new_reporter(session.log, title)
+  local rule = attempt.workload.status
+  function attempt.workload.status(view)
+    if followed.is_enough and followed.is_enough(view) then return { state = "Succeeded" } end
+    local status, is_doubtful = rule(view)
+    if followed.job.kind ~= "Experiment" or phase.is_terminal(status.state) then return status, is_doubtful end
+    -- A trial that cannot start is for the Experiment's controller to judge.
+    report(status, view)
+    return { state = "Running" }
+  end
+  local follower <close> = Follower.new(attempt)
+  follower:attach()
+  local ended = follower:await_end(core.now(), function(status) report(status, follower.view) end)
+  local job = core.copy(follower.view.objects[1])
+  local has_ended = phase.is_terminal(followed.kind.state(core.copy(job)).state)
+  if followed.on_line or ended.state == "Failed" and job.kind ~= "Experiment" then follower:drain() end
+  if ended.state == "Succeeded" then return job end
+  if not has_ended and follower.view.gone[job.metadata.uid] then
+    error(core.error("NotFound", title .. " was deleted"))
+  end
+  local result = { reason = ended.reason, message = ended.message, log_tail = follower.reader:tail(ended.pod) }
+  local message = format.failure(title, result, "has failed")
+  if not has_ended then
+    message = format.failure(title, result, "cannot start")
+      .. "\nIt was not deleted, and starts if the cause is mended."
+  end
+  local failure = core.error("Failed", message, { object = job, reason = ended.reason, exit_code = ended.exit_code })
+  if not has_ended then error(failure) end
+  return job, failure
+end
+
+return job_attempt

@@ -1,0 +1,75 @@
+-- A job with no run is explained as a step is.
+local cluster = require "spec.support.cluster"
+local expect = require "spec.support.expect"
+local kf = require "kflua"
+local shell = require "spec.support.shell"
+
+local function job(name, script, pod)
+  local spec = pod or {}
+  spec.restartPolicy = "Never"
+  spec.containers = { { name = "work", image = cluster.BUSYBOX, command = { "sh", "-c", script } } }
+  spec = { backoffLimit = 0, template = { spec = spec } }
+  return { apiVersion = "batch/v1", kind = "Job", metadata = { name = name }, spec = spec }
+end
+
+cluster.describe("node", "a submitted job", function()
+  local client, box
+  lazy_setup(function()
+    client = cluster.namespace()
+    box = cluster.sandbox(client)
+  end)
+  lazy_teardown(function() client:delete("namespaces", client.namespace) end)
+
+  local function submit(manifest, flag) return box:run { "submit", "-f", "-", flag, stdin = kf.json.encode(manifest) } end
+
+  it("that cannot start fails the wait, is kept, and is explained by get and logs", function()
+    local manifest = job("nameless", "true")
+    manifest.spec.template.spec.containers[1].image = "NO IMAGE"
+    local pod = { apiVersion = "v1", kind = "Pod", metadata = { name = "bare" }, spec = manifest.spec.template.spec }
+    for _, each in ipairs { manifest, pod } do
+      local name = each.metadata.name
+      expect.exit(submit(each, "--wait"), 1, ("%s %s cannot start (ImagePull): "):format(each.kind, name))
+      local summary = box:json { "get", name }
+      assert.same({ "PENDING", "ImagePull" }, { summary.status, summary.reason })
+      expect.exit(box:run { "logs", "-f", name }, 1, "cannot start (ImagePull)")
+    end
+  end)
+
+  it("says what only events tell, and raises NotFound once it is deleted", function()
+    local manifest = job("lacking", "true", { serviceAccountName = "absent" })
+    local waiter <close> = box:start { "submit", "-f", "-", "--wait", stdin = kf.json.encode(manifest) }
+    waiter:await("Job lacking: waiting %(ConfigError: ")
+    expect.contains(box:json({ "get", "lacking" }).message, 'serviceaccount "absent" not found')
+    client:delete("jobs", "lacking")
+    expect.exit(waiter:wait(), 1, "Job lacking was deleted")
+  end)
+
+  it("gives the reason and the log of an init container, as a step does", function()
+    local init = { name = "fetch", image = cluster.BUSYBOX, command = { "sh", "-c", "echo loss=1 no data; exit 7" } }
+    local options = { kubeconfig = cluster.kubeconfig, namespace = client.namespace }
+    kf.run(options, function()
+      local step = kf.submit(job("step", "true", { initContainers = { init } }))
+      local _, err = pcall(kf.jobs.wait, kf.jobs.submit { job("alone", "true", { initContainers = { init } }) })
+      local result = step:settle()
+      assert.same({ 7, "loss=1 no data\n", {} }, { result.exit_code, result.log_tail, result.metrics })
+      assert.same({ "Failed", result.reason, 7 }, { err.kind, err.reason, err.exit_code })
+      expect.contains(err.message, result.message .. "\nIts last lines:\n  loss=1 no data")
+    end)
+  end)
+
+  it("is followed into a later pod", function()
+    local manifest = job("twice", 'trap "exit 1" TERM; echo "in $HOSTNAME"; sleep 600 & wait')
+    manifest.spec.backoffLimit = 3
+    manifest.spec.parallelism, manifest.spec.completions = 1, 2
+    local waiter <close> = box:start { "submit", "-f", "-", "--follow", stdin = kf.json.encode(manifest) }
+    waiter:await("in twice")
+    client:patch("jobs", "twice", { spec = { parallelism = 2 } })
+    local pods = shell.eventually("the second pod", function()
+      local found = client:list("pods", { selector = "job-name=twice" })
+      return found[2] and found
+    end)
+    for _, pod in ipairs(pods) do
+      waiter:await("in " .. pod.metadata.name:gsub("%-", "%%-"))
+    end
+  end)
+end)
