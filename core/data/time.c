@@ -79,7 +79,7 @@ static bool matches(const char *text, const char *pattern) {
 
 static int two_digits(const char *text) { return 10 * (text[0] - '0') + text[1] - '0'; }
 
-static double parse_time(const char *text, const char *end) {
+double kf_parse_time(const char *text, const char *end) {
     if (!matches(text, "0000-00-00T00:00:00")) return NAN;
     struct tm given =
                   {
@@ -109,7 +109,7 @@ static int time_parse(lua_State *L) {
     size_t size;
     lua_settop(L, 1);
     const char *text = luaL_tolstring(L, 1, &size);
-    double seconds = parse_time(text, text + size);
+    double seconds = kf_parse_time(text, text + size);
     if (isnan(seconds))
         return kf_raise(L, "Invalid", "'%s' is not a time, such as 2025-01-31T12:00:00Z", text);
     kf_push_number(L, seconds);

@@ -294,6 +294,15 @@ static int give_up(lua_State *L, call *c) {
     return kf_machine_call(L, &c->machine, 3, 1, RECOVERING);
 }
 
+/* Whether the request has asked to hear of a 5xx, and to go on. */
+static bool tell_of_server_error(lua_State *L) {
+    if (kf_number_field(L, ERROR, "status", 0) < 500 || !kf_flag(L, REQUEST, "on_server_error")) return false;
+    kf_push_field(L, REQUEST, "on_server_error");
+    lua_pushvalue(L, ERROR);
+    lua_call(L, 1, 0);
+    return true;
+}
+
 static int consider_retry(lua_State *L, call *c) {
     kf_connection *connection = c->connection;
     drop_transfer(c);
@@ -309,6 +318,7 @@ static int consider_retry(lua_State *L, call *c) {
         .patience = connection->outage_timeout,
         .contacted = connection->contacted,
         .authenticated = connection->authenticated,
+        .is_persistent = tell_of_server_error(L),
     };
     double delay = kf_retry_delay(L, ERROR, &facts);
     if (delay < 0 || (c->is_once && was_sent)) return give_up(L, c);

@@ -14,10 +14,12 @@
 #include "kube/log_filter.h"
 #include "loop/machine.h"
 
+#include <time.h>
+
 #define LOG_TYPE "kflua.kube.log"
 #define PAUSE_SECONDS 0.3
 
-enum { LAST_ROUND_SECONDS = 600, WHOLE_SECONDS = sizeof "2006-01-02T15:04:05" - 1 };
+enum { LAST_ROUND_SECONDS = 600 };
 
 enum state { CONNECTING, CONNECTED, READING, CHECKING_POD, POD_SEEN, PAUSING };
 
@@ -44,9 +46,11 @@ static int connect_log(lua_State *L, log_stream *s) {
     kf_push_request_copy(L, REQUEST);
     kf_set_flag(L, "timestamps", true);
     kf_set_flag(L, "follow", !s->is_last_round);
-    if (*s->filter.stamp) {
-        char since[WHOLE_SECONDS + 2] = {[WHOLE_SECONDS] = 'Z'};
-        kf_set_text(L, "sinceTime", memcpy(since, s->filter.stamp, WHOLE_SECONDS));
+    if (s->filter.second != 0) {
+        char since[sizeof "+10000-01-02T15:04:05Z"];
+        strftime(since, sizeof since, "%Y-%m-%dT%H:%M:%SZ",
+                 gmtime_r(&(time_t){s->filter.second}, &(struct tm){0}));
+        kf_set_text(L, "sinceTime", since);
         kf_set_text(L, "sinceSeconds", NULL);
         kf_set_text(L, "tailLines", NULL);
     }
@@ -98,6 +102,9 @@ static int read_log(lua_State *L, log_stream *s) {
     s->was_cut = s->transfer->code != CURLE_OK;
     s->has_ended = s->is_last_round && !s->was_cut;
     drop_transfer(s);
+    bool is_lost = s->has_ended && s->filter.has_kubelets_error && s->filter.second == 0;
+    if (is_lost && kf_flag(L, REQUEST, "on_server_error"))
+        kf_raise(L, "Expired", "the kubelet no longer has it");
     return go(s, READING);
 }
 

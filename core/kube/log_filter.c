@@ -2,35 +2,68 @@
 
 #include "data/class.h"
 #include "data/number.h"
+#include "data/units.h"
 #include "kube/kube.h"
 
-enum { SHORTEST_STAMP = sizeof "2006-01-02T15:04:05Z" - 1 };
+#include <math.h>
 
-/* What a kubelet writes in place of the log of a pod that is going. */
-static const char KUBELETS_EXCUSE[] = "unable to retrieve container logs";
+enum { WHOLE_SECONDS = sizeof "2006-01-02T15:04:05" - 1, LONGEST_START = 48 };
+
+typedef struct stamp {
+    size_t size; /* with the space after it; 0 for none */
+    long long second;
+    long nanosecond;
+} stamp;
 
 void kf_log_filter_restart(kf_log_filter *filter) {
-    filter->is_catching_up = *filter->stamp != '\0';
-    filter->is_in_line = false;
+    filter->is_catching_up = filter->second != 0;
+    filter->is_in_line = filter->has_kubelets_error = false;
     filter->skip = filter->given;
 }
 
-/* The size of the timestamp that a line begins with, without the space after it; or 0. */
-static size_t stamp_size(const char *line) {
-    if (kf_skip_digits(line) != line + 4 || line[4] != '-') return 0;
-    size_t size = strspn(line, "0123456789T:.-") + 1;
-    bool is_stamp =
-        size >= SHORTEST_STAMP && size < KF_STAMP_SIZE && line[size - 1] == 'Z' && line[size] == ' ';
-    return is_stamp ? size : 0;
+/* A timestamp is in the node's zone. A double would not hold its nanoseconds, so those are read apart. */
+static stamp read_stamp(const char *line) {
+    char whole[LONGEST_START] = {0};
+    stamp found = {0};
+    size_t size = strspn(line, "0123456789TZ:.+-");
+    if (size <= WHOLE_SECONDS || size >= LONGEST_START || line[size] != ' ') return found;
+    const char *zone = line + WHOLE_SECONDS;
+    long unit = 100000000;
+    if (*zone == '.')
+        for (zone++; kf_is_digit(*zone); zone++, unit /= 10) found.nanosecond += (*zone - '0') * unit;
+    memcpy(whole, line, WHOLE_SECONDS);
+    memcpy(whole + WHOLE_SECONDS, zone, (size_t)(line + size - zone));
+    double second = kf_parse_time(whole, whole + strlen(whole));
+    if (isnan(second)) return (stamp){0};
+    found.size = size + 1;
+    found.second = (long long)second;
+    return found;
 }
 
-/* A line with no timestamp goes with the one before. */
-static void begin_line(kf_log_filter *filter, const char *line, size_t size) {
-    int order = size > 0 ? strncmp(line, filter->stamp, size) : 0;
+/* A kubelet writes its own errors into the stream, with no timestamp. Some servers give none to any line, so
+ * until one has been seen only the words tell. */
+static bool is_kubelets_error(const kf_log_filter *filter, const char *line) {
+    static const char *const beginnings[] = {
+        "unable to retrieve container logs", "failed to try resolving symlinks", "failed to open log file",
+        "failed to create fsnotify watcher", "failed to get container status",   "rpc error: code = ",
+    };
+    for (size_t i = 0; i < sizeof beginnings / sizeof *beginnings; i++)
+        if (strncmp(line, beginnings[i], strlen(beginnings[i])) == 0) return true;
+    return filter->second != 0;
+}
+
+static void begin_line(kf_log_filter *filter, const char *line, stamp time) {
+    if (time.size == 0) {
+        filter->is_old_line = is_kubelets_error(filter, line);
+        if (filter->is_old_line) filter->has_kubelets_error = true;
+        return;
+    }
+    long long order =
+        time.second != filter->second ? time.second - filter->second : time.nanosecond - filter->nanosecond;
     filter->is_old_line = filter->is_catching_up && order < 0;
     if (order <= 0) return;
-    memcpy(filter->stamp, line, size);
-    filter->stamp[size] = '\0';
+    filter->second = time.second;
+    filter->nanosecond = time.nanosecond;
     filter->given = filter->skip = 0;
     filter->is_catching_up = false;
 }
@@ -48,15 +81,10 @@ size_t kf_log_filter_feed(kf_log_filter *filter, const char *text, size_t size, 
     while (at < end) {
         const char *newline = memchr(at, '\n', (size_t)(end - at)), *next = newline ? newline + 1 : end;
         if (!filter->is_in_line) {
-            size_t stamp = stamp_size(at);
-            if (!stamp && strncmp(at, KUBELETS_EXCUSE, strlen(KUBELETS_EXCUSE)) == 0) {
-                filter->is_old_line = true;
-            } else if (!stamp && !newline && !has_ended && end - at <= KF_STAMP_SIZE) {
-                break;
-            } else {
-                begin_line(filter, at, stamp);
-            }
-            if (stamp && !filter->keeps_stamps) at += stamp + 1;
+            stamp time = read_stamp(at);
+            if (time.size == 0 && !newline && !has_ended && end - at <= LONGEST_START) break;
+            begin_line(filter, at, time);
+            if (!filter->keeps_stamps) at += time.size;
         }
         if (!filter->is_old_line) give(filter, at, (size_t)(next - at), out);
         filter->is_in_line = !newline;

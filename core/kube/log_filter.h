@@ -6,14 +6,14 @@
 
 #include "data/buffer.h"
 
-enum { KF_STAMP_SIZE = 40 };
-
 /* All zeros is the start of a log. */
 typedef struct kf_log_filter {
-    char stamp[KF_STAMP_SIZE]; /* the latest; being of one width, they compare as text */
-    size_t given;              /* bytes under that timestamp */
-    size_t skip;               /* of those, how many the reply has yet to repeat */
+    long long second; /* of the latest timestamp, since 1970; 0 before the first */
+    long nanosecond;
+    size_t given; /* bytes under that timestamp */
+    size_t skip;  /* of those, how many the reply has yet to repeat */
     bool keeps_stamps;
+    bool has_kubelets_error; /* this reply had one, which is left out */
     bool is_catching_up, is_in_line, is_old_line;
 } kf_log_filter;
 

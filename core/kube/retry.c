@@ -37,6 +37,7 @@ static bool says(lua_State *L, int error, const char *words) {
 static bool may_pass(lua_State *L, int error, double status) {
     if (status > 501 || kf_flag(L, error, "retry_after") || kf_is_error(L, error, "ServerTimeout"))
         return true;
+    if (says(L, error, "failed calling webhook")) return true;
     return says(L, error, "etcdserver: ") && !says(L, error, "too large");
 }
 
@@ -62,6 +63,7 @@ double kf_retry_delay(lua_State *L, int error, const kf_retry_facts *facts) {
     if (status == 401 && facts->authenticated && facts->since_trouble < RENEWAL_SECONDS) return backoff;
     if (status == 403 && facts->since_trouble < RBAC_LOADING_SECONDS && says(L, error, " cannot "))
         return backoff;
+    if (status >= 500 && facts->is_persistent) return asked;
     if (status >= 500 && facts->failures < MAX_SERVER_ERRORS && may_pass(L, error, status)) return asked;
     return GIVE_UP;
 }

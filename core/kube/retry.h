@@ -12,6 +12,7 @@ typedef struct kf_retry_facts {
     double patience;      /* the longest outage to ride out */
     bool contacted;       /* the server has answered before */
     bool authenticated;   /* and has granted a request */
+    bool is_persistent;   /* any error of the server's is taken to pass */
 } kf_retry_facts;
 
 /* Whether an error says that the server is away, as opposed to saying no. */

@@ -37,6 +37,7 @@
 ---@field is_lasting? boolean A stream that holds its connection for long, and so takes none of the pool's.
 ---@field upgrade? boolean A stream whose answer is 101, and then another protocol.
 ---@field stream_seconds? number A stream's time limit.
+---@field on_server_error? fun(err: kflua.Error) With it, a cluster's 5xx is tried again as an outage is, and a log that the kubelet has lost raises Expired. It must not wait.
 ---@field guard? fun() Called before each try; it may wait, or raise.
 
 ---@class kflua.Stream<T>: { next: (fun(self: any): T?), close: fun(self: any) }

@@ -2,7 +2,7 @@
 
 It prints its port and that of a control page. POST {"faults": {NAME: chance}, "seed": N} to that page; a fault
 strikes at its first chance, and later by that probability. The fault "replies" is a list of statuses for the next
-requests. The page answers with what has been counted. It also takes CONNECT,
+requests, and "log replies" the same for logs alone. The page answers with what has been counted. It also takes CONNECT,
 for the API server alone, which it also knows as kubernetes.invalid.
 """
 
@@ -85,6 +85,8 @@ class Front(Handler):
             return 401, b"Unauthorized"
         if faults.get("replies"):
             return faults["replies"].pop(0), b"As ordered"
+        if "/log?" in self.path and faults.get("log replies"):
+            return faults["log replies"].pop(0), b'{"kind": "Status", "message": "remote error: tls: internal error"}'
         if strikes("redirect"):
             return 307, b"", [("Location", faults["location"])]
         if strikes("throttle"):

@@ -76,6 +76,7 @@ describe("a failed request", function()
     assert.is_nil(delay(refusal(500, "InternalError", "etcdserver: request is too large")))
     assert.is_nil(delay(refusal(500, "InternalError", "failed to create typed patch object")))
     assert.is_nil(delay(refusal(404)))
+    assert.equal(0.1, delay(refusal(500, "InternalError", 'failed calling webhook "a"')))
   end)
 end)
 
@@ -112,6 +113,17 @@ describe("a log", function()
       end
       assert.equal(table.concat(texts), kube.join_log(replies, keeps_stamps), "with seed " .. seed)
     end
+  end)
+
+  it("takes a node's zone, also when that changes", function()
+    local first, second = "2026-10-25T02:59:59.5+02:00 a\n", "2026-10-25T02:00:00.000000001+01:00 b\n"
+    assert.equal("a\nb\n", kube.join_log { { first }, { first, second } })
+    assert.equal("a\n", kube.join_log { { "2026-01-01T00:00:00.000000000-05:00 a\n" } })
+  end)
+
+  it("drops whatever a kubelet adds to lines that have timestamps", function()
+    assert.equal("a\n", kube.join_log { { "2026-01-01T00:00:00Z a\n", "some new wording: loss=9" } })
+    assert.equal("", kube.join_log { { 'failed to try resolving symlinks in path "/var/log/pods/x"' } })
   end)
 
   it("keeps a line with no timestamp, and drops the kubelet's excuse", function()

@@ -14,6 +14,7 @@ local pod_logs = {}
 ---@field timestamps? boolean
 ---@field tail? integer Lines.
 ---@field since? number Seconds.
+---@field on_server_error? fun(err: kflua.Error) See kflua.Request.
 
 ---@class kflua.PodLogReading: kflua.PodLogOptions
 ---@field container string
@@ -34,7 +35,13 @@ function pod_logs.open(backend, pod, options)
     tailLines = options.tail,
   }
   if options.since then query.sinceSeconds = math.max(math.ceil(options.since), 1) end
-  return backend:logs { resource = resources.known.pods, namespace = pod.namespace, name = pod.name, query = query }
+  return backend:logs {
+    resource = resources.known.pods,
+    namespace = pod.namespace,
+    name = pod.name,
+    query = query,
+    on_server_error = options.on_server_error,
+  }
 end
 
 --- Whether an error means that there is no log: the pod is gone, or the container has not run. The server gives

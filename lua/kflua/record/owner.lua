@@ -1,16 +1,20 @@
 --- A run as the owner of objects: it labels them, writes them under its lease, and watches them.
-local tasks = require "kflua.task"
 local KEYS = require "kflua.base.labels"
+local Semaphore = require "kflua.task.semaphore"
 local core = require "kflua.core"
 local objects = require "kflua.record.objects"
 local pod_status = require "kflua.kube.pod_status"
 local tables = require "kflua.base.tables"
+local tasks = require "kflua.task"
+
+local MAX_LOG_FOLLOWERS = 256
 
 ---@class kflua.Owner
 ---@field id string The run's.
 ---@field session kflua.Session
 ---@field lease? kflua.RunLease From when the run has a header.
 ---@field freed kflua.core.Signal Notified when one of its pods has ended.
+---@field log_followers kflua.Semaphore For items, each of whose followed logs takes a connection.
 ---@field private caches table<string, kflua.Cache>
 local Owner = {}
 Owner.__index = Owner
@@ -19,7 +23,10 @@ Owner.__index = Owner
 ---@param id string
 ---@return kflua.Owner
 function Owner.new(session, id)
-  return setmetatable({ id = id, session = session, freed = core.signal(), caches = {} }, Owner)
+  return setmetatable(
+    { id = id, session = session, freed = core.signal(), log_followers = Semaphore.new(MAX_LOG_FOLLOWERS), caches = {} },
+    Owner
+  )
 end
 
 ---@return kflua.Backend

@@ -164,6 +164,9 @@ function Record:flush(position, is_lazy)
   end
 end
 
+---@return boolean
+function Record:has_written() return self.written > 0 end
+
 function Record:close() self.writer:cancel() end
 
 return Record

@@ -10,6 +10,7 @@ local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 
 local PODS = resources.known.pods
+local BRIEF_ITEM_SECONDS = 2
 local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events are watched too
 
 ---@class kflua.Follower
@@ -26,6 +27,8 @@ local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events
 ---@field private failure? kflua.Error
 ---@field private changed kflua.core.Signal
 ---@field private has_failure? boolean One of the pods has failed by itself.
+---@field private item_timer? kflua.core.Task
+---@field private follows_item? boolean
 ---@field private dirty boolean
 local Follower = { DRAIN_SECONDS = 60 }
 Follower.__index = Follower
@@ -159,6 +162,7 @@ function Follower:confirm()
 end
 
 function Follower:close()
+  if self.item_timer then self.item_timer:cancel() end
   for _, pump in pairs(self.pumps) do
     pump:cancel()
   end
@@ -192,14 +196,32 @@ function Follower:explain_delay()
   return self.delays:explain(self.view)
 end
 
---- An item's log is read once, when it has ended. Any other is followed from its start.
+--- A kubelet serves only a log's latest file, while a follower is carried from one to the next. So an item that is
+--- not over at once is followed too, as far as the driver can spare connections.
+---@private
+---@param seen kflua.SeenPod
+---@return boolean
+function Follower:should_follow_item(seen)
+  if seen.status.state ~= "Running" or self.owner:backend().name == "local" then return false end
+  if not self.item_timer then
+    self.item_timer = core.spawn("child", function()
+      core.sleep(BRIEF_ITEM_SECONDS)
+      self.open[#self.open + 1] = self.owner.log_followers:take(1)
+      self.follows_item = true
+      self:wake()
+    end)
+  end
+  return self.follows_item == true
+end
+
+--- A brief item's log is read once, when it has ended. Any other is followed from its start.
 ---@private
 ---@param is_last boolean
 function Follower:read_logs(is_last)
   local workload = self.attempt.workload
-  if not (is_last or workload.label) then return end
   for _, seen in ipairs(self.view.pods) do
-    if not self.pumps[seen] and seen.status.state ~= "Waiting" and not seen.gone then
+    local is_due = is_last or workload.label or self:should_follow_item(seen)
+    if is_due and not self.pumps[seen] and seen.status.state ~= "Waiting" and not seen.gone then
       self.pumps[seen] = core.spawn("child", self.reader.read, self.reader, {
         pod = seen.pod,
         follow = not is_last and not has_ended(seen.status),
@@ -225,9 +247,11 @@ end
 
 --- Lets the logs of the pods that have ended run out.
 function Follower:drain()
+  if self.item_timer then self.item_timer:cancel() end
   self:read_logs(true)
   for seen, pump in pairs(self.pumps) do
-    local is_over = has_ended(seen.status) and seen.status.reason ~= "Preempted" or not self.attempt.workload.label
+    local is_over = has_ended(seen.status) and seen.status.reason ~= "Preempted"
+      or not (self.attempt.workload.label or self.follows_item)
     if is_over then
       self:await_log(seen)
     else

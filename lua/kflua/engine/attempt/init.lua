@@ -58,6 +58,7 @@ end
 ---@field status kflua.StatusRule
 ---@field label? fun(pod: table): string With it, logs are followed and shown under that label.
 ---@field is_lead? fun(pod: table): boolean
+---@field has_controller? boolean Its pods are made and deleted by the controller of a submitted object.
 ---@field pod_selector? fun(object: table): any For pods that do not carry the run's labels.
 ---@field pod_query? table In place of what that selects, for a pod that has no label to be found by.
 ---@field pods? integer How many there should be.
@@ -82,6 +83,7 @@ end
 ---@field manifests table[]
 ---@field places { resource: kflua.Resource, namespace: string, name: string }[]
 ---@field objects table[]
+---@field webhook_away_since? number
 ---@field is_old? boolean An earlier driver created it.
 
 ---@param context kflua.AttemptContext
@@ -181,6 +183,9 @@ local function launch_and_follow(attempt, follower, report)
   follower:attach()
   local ended = follower:await_end(launched, report)
   follower:drain()
+  -- The pods of a submitted object are for its own controller to delete, as soon as it likes.
+  local loss = ended.state == "Succeeded" and not attempt.workload.has_controller and follower.reader:loss()
+  if loss then return { state = "Failed", reason = "Preempted", message = loss, started_at = ended.started_at } end
   return ended
 end
 

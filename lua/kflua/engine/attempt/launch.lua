@@ -52,6 +52,10 @@ local function try(attempt, request)
     return existing
   elseif kind == "Conflict" then -- two creates updated the quota's usage at once
     return nil
+  elseif kind and reply.status == 500 and reply.message:find("failed calling webhook", 1, true) then -- no field tells
+    attempt.webhook_away_since = attempt.webhook_away_since or core.now()
+    if core.now() - attempt.webhook_away_since > owner.session.settings.outage_timeout then give_up(reply.message) end
+    return nil, { state = "Waiting", reason = "Webhook", message = reply.message }
   elseif kind == "Forbidden" and reply.status then
     local wait = pod_status.of_refusal(reply.message)
     if wait.reason == "Quota" then return nil, wait end
@@ -62,7 +66,7 @@ local function try(attempt, request)
   error(reply, 0)
 end
 
---- While the quota is full, one attempt for each step retries the create, and the others wait their turn.
+--- While the quota is full or a webhook is away, one attempt for each step retries the create, and the others wait their turn.
 ---@param attempt kflua.Attempt
 ---@param request kflua.Request
 ---@param report fun(status: kflua.Status)

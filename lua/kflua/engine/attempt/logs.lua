@@ -1,6 +1,7 @@
 --- Reads an attempt's logs: to show them, for their metrics, and for their last lines.
 local Meter = require "kflua.engine.metrics.meter"
 local Scanner = require "kflua.engine.metrics.scanner"
+local core = require "kflua.core"
 local log_lines = require "kflua.base.log_lines"
 local pod_logs = require "kflua.kube.pod_logs"
 local pod_status = require "kflua.kube.pod_status"
@@ -15,6 +16,8 @@ local tasks = require "kflua.task"
 ---@field private scanners table<string, kflua.Scanner> By pod, for the logs that were read to their end.
 ---@field private tails table<string, kflua.LogTail> By pod.
 ---@field private latest? string
+---@field private is_whole? boolean The lead pod's log has been read to its end, or is refused for good.
+---@field private problem? string Why it has not.
 local Reader = {}
 Reader.__index = Reader
 
@@ -92,12 +95,17 @@ function Reader:pump(source)
   local pod, backend = source.pod, self.context.owner:backend()
   local show, shown = source.label and self.context.on_line, 0
   local container, tail = pod_status.log_container_of(pod), log_lines.new_tail()
+  local function on_server_error(err)
+    if source.is_lead then self.problem = err.message end
+    warn_once(self.context, "log is away", "its log cannot be read yet; trying again: " .. err.message)
+  end
   if show and source.is_old then
     local function count() shown = shown + 1 end
-    if not pod_logs.read(backend, pod, { container = container, on_line = count }) then return end
+    local counting = { container = container, on_line = count, on_server_error = on_server_error }
+    tasks.unwrap(pod_logs.read(backend, pod, counting))
   end
   self.tails[pod.metadata.uid] = tail
-  local options, scanner = { container = container, follow = source.follow }, nil
+  local options, scanner = { container = container, follow = source.follow, on_server_error = on_server_error }, nil
   if source.is_lead then self.latest = pod.metadata.uid end
   if source.is_lead and container == pod_status.main_of(pod) then
     scanner = self:new_scanner()
@@ -110,7 +118,8 @@ function Reader:pump(source)
       show(source.label --[[@as string]], line)
     end
   end
-  if pod_logs.read(backend, pod, options) then self.scanners[pod.metadata.uid] = scanner end
+  tasks.unwrap(pod_logs.read(backend, pod, options))
+  self.scanners[pod.metadata.uid] = scanner
 end
 
 --- Reads the metrics in what a pod printed after its last line, once it is known how the pod ended.
@@ -126,10 +135,19 @@ function Reader:finish(pod, exit_code)
   end
 end
 
---- A log that cannot be read does not fail the step, but it is not passed over in silence.
+--- A log that the driver may not read does not fail the step, but it is not passed over in silence.
 ---@param source kflua.LogSource
 function Reader:read(source)
+  if source.is_lead then
+    self.is_whole, self.problem = false, "it did not come to an end"
+  end
   local ok, err = tasks.try(self.pump, self, source)
+  if source.is_lead then
+    local is_lost = core.is_error(err, "NotFound")
+      or core.is_error(err, "Expired")
+      or (tables.dig(err, "status") or 0) >= 500
+    self.is_whole, self.problem = not is_lost, tostring(err)
+  end
   if ok or pod_logs.is_absent(err, source.pod, pod_status.main_of(source.pod)) then return end
   if not source.is_lead then
     warn_once(
@@ -145,6 +163,13 @@ function Reader:read(source)
     "log of " .. self.context.name,
     "its log cannot be read, so it has no metrics: " .. tostring(err)
   )
+end
+
+--- Why the metrics may be incomplete, if another attempt could do better.
+---@return string?
+function Reader:loss()
+  if self.is_whole then return nil end
+  return "its log could not be read: " .. (self.problem or "its pod was gone")
 end
 
 ---@param pod? table By default, the lead pod.

@@ -145,6 +145,8 @@ function Execution:begin(plan)
   self.plan, self.adopted, self.has_begun = plan, nil, true
   self:take_recorded()
   if old and plan.action ~= "continue" then record:flush(position) end
+  -- A quota on ConfigMaps may refuse the record, and then no result could be kept.
+  if self.run:backend().name == "cluster" and not record:has_written() then record:flush(position) end
 end
 
 --- Records the result, if this driver has begun the execution.

@@ -108,6 +108,7 @@ function submitted.workload(run, name, object, manifest, hint, kind)
       return name .. "/" .. (pod.metadata.name:match("%a+%-%d+$") or pod.metadata.name)
     end,
     is_lead = kind.is_lead,
+    has_controller = true,
     pod_selector = kind.pod_selector,
   }
 end

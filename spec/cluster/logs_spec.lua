@@ -1,0 +1,94 @@
+-- A result is read whole, or it is no success; and what only delays a job does not fail it.
+local cluster = require "spec.support.cluster"
+local expect = require "spec.support.expect"
+local kf = require "kflua"
+local proxy = require "spec.support.proxy"
+local shell = require "spec.support.shell"
+
+cluster.describe("node", "on a cluster in trouble", function()
+  local client, options
+
+  before_each(function()
+    client = cluster.namespace()
+    options = { kubeconfig = cluster.kubeconfig, namespace = client.namespace, image = cluster.BUSYBOX }
+  end)
+
+  after_each(function() client:delete("namespace", client.namespace) end)
+
+  local function item_behind(log_replies)
+    local front <close> = proxy.start()
+    front.set { ["log replies"] = log_replies }
+    options.kubeconfig = proxy.kubeconfig(shell.sandbox(), { server = front.url })
+    return kf.run(
+      options,
+      function() return kf.array({ name = "a", size = 1, command = "echo m=1" }):wait().items[1] end
+    )
+  end
+
+  it("a log is asked for again while its API fails", function()
+    local item = item_behind { 500, 500, 500 }
+    assert.same({ 1, { m = 1 } }, { item.attempts, item.metrics })
+  end)
+
+  it("an attempt whose log is gone runs again", function()
+    local item = item_behind { 404 }
+    assert.same({ 2, { m = 1 } }, { item.attempts, item.metrics })
+  end)
+
+  it("an item that goes on has its log followed, which carries it across a rotation", function()
+    local box = cluster
+      .sandbox(client)
+      :script [[kf.array({ name = "a", size = 1, command = "trap exit TERM; sleep 600 & wait" }):wait()]]
+    local driver <close> = box:start { "-v", "p.lua" }
+    driver:await("/log%?%S*follow=true")
+  end)
+
+  it("a step waits for a webhook that is away", function()
+    local hook = {
+      name = "away.example.com",
+      admissionReviewVersions = { "v1" },
+      sideEffects = "None",
+      clientConfig = { url = "https://127.0.0.1:1/" },
+      namespaceSelector = { matchLabels = { ["kubernetes.io/metadata.name"] = client.namespace } },
+      rules = { { apiGroups = { "batch" }, apiVersions = { "v1" }, operations = { "CREATE" }, resources = { "jobs" } } },
+    }
+    local configuration = client:create {
+      apiVersion = "admissionregistration.k8s.io/v1",
+      kind = "ValidatingWebhookConfiguration",
+      metadata = { name = client.namespace },
+      webhooks = { hook },
+    }
+    local hasty <close> = require("kflua.kube").connect {
+      kubeconfig = cluster.kubeconfig,
+      namespace = client.namespace,
+      outage_timeout = 0,
+    }
+    local template = { spec = { restartPolicy = "Never", containers = { { name = "a", image = "a" } } } }
+    local probe =
+      { apiVersion = "batch/v1", kind = "Job", metadata = { name = "probe" }, spec = { template = template } }
+    shell.eventually(
+      "the webhook to bind",
+      function() return not pcall(hasty.create, hasty, probe, { dry_run = true }) end
+    )
+    kf.run(options, function()
+      local step = kf.job { name = "a", command = "true" }
+      shell.eventually("the wait", function() return step:status().reason == "Webhook" end)
+      client:delete(configuration, client.namespace)
+      assert.equal(1, step:wait().attempts)
+    end)
+  end)
+
+  it("no Job is made if a quota refuses the record", function()
+    client:wait("cm", "kube-root-ca.crt", { test = next, appear = true, timeout = 120 })
+    client:create {
+      apiVersion = "v1",
+      kind = "ResourceQuota",
+      metadata = { name = "q" },
+      spec = { hard = { configmaps = "2" } },
+    }
+    client:wait("quota", "q", { test = function(quota) return (quota.status.used or {}).configmaps end, timeout = 120 })
+    local box = cluster.sandbox(client):script [[kf.job({ name = "a", command = "true" }):wait()]]
+    expect.exit(box:run { "p.lua" }, 1, "exceeded quota")
+    assert.same({}, client:list("jobs"))
+  end)
+end)
