@@ -114,13 +114,13 @@ end
 ---@private
 ---@param spec table
 function Pod:start_container(spec)
+  local started = now() -- first, as a quick command may end before this task goes on
   local ok, supervisor = pcall(container.start, self.node, self.object, spec)
   if not ok then
     self.states[spec.name] =
       { terminated = { exitCode = 128, reason = "StartError", message = tostring(supervisor), finishedAt = now() } }
     return
   end
-  local started = now()
   self.states[spec.name], self.channels[spec.name] = { running = { startedAt = started } }, supervisor.channel
   self.supervisors[#self.supervisors + 1] = supervisor
   core.spawn("vital", function()
