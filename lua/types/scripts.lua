@@ -9,6 +9,7 @@
 ---@field retries integer
 ---@field retries_spent integer
 ---@field preemptions integer The setting.
+---@field start_grace number The setting, in seconds.
 ---@field history kflua.Result[] The earlier attempts.
 
 ---@class kflua.Verdict
@@ -17,8 +18,41 @@
 ---@field options? kflua.StepOptions
 ---@field free? boolean
 
+---@class kflua.Wait
+---@field reason string
+---@field message? string
+---@field seconds number For how long it has had this reason.
+---@field pod? table
+---@field hopeless? boolean The server refuses the pod for a cause that no wait can mend.
+
+---@class kflua.Patience
+---@field action? "fail"
+---@field reason? string
+---@field message? string
+---@field after? kflua.Duration
+
+--- A pod with no nulls, and with what kflua has read from it.
+---@class kflua.EndedPod
+---@field metadata table
+---@field spec? table
+---@field status table
+---@field terminated? table The terminated state of the main container, or of the init container that failed.
+---@field init? string The name of that init container.
+---@field interrupted boolean It was marked for disruption, or deleted, before its program had ended.
+
+---@class kflua.Classification
+---@field reason string
+---@field message? string
+
+---@class kflua.Disposal
+---@field pods? "None"|"Running"|"All"
+---@field ttl? kflua.Duration
+
 ---@class kflua.LifecycleScript
----@field decide fun(attempt: kflua.Result, step: kflua.StepFacts): kflua.Verdict?
+---@field waiting? fun(wait: kflua.Wait, step: kflua.StepFacts): kflua.Patience?
+---@field classify? fun(pod: kflua.EndedPod, step: kflua.StepFacts): kflua.Classification?
+---@field decide? fun(attempt: kflua.Result, step: kflua.StepFacts): kflua.Verdict?
+---@field dispose? fun(result: kflua.Result, step: kflua.StepFacts): kflua.Disposal?
 
 ---@class kflua.PolicyScript
 ---@field settings? table<string, string> Their types, such as "number" or "list?".

@@ -68,10 +68,10 @@ describe("the status of a pod that waits", function()
     assert.same({ "Waiting", "Queued", "held back by kueue" }, summary(gated))
   end)
 
-  it("is hopeless only for an image that can never be pulled", function()
+  it("tells a pull that fails from a fault of configuration", function()
     local function waiting(reason) return pod_status.of(pod("Pending", { waiting = { reason = reason } })) end
     assert.same({ state = "Waiting", reason = "ImagePull", message = "ErrImagePull" }, waiting "ErrImagePull")
-    assert.is_true(waiting("InvalidImageName").hopeless)
+    assert.equal("ImagePull", waiting("InvalidImageName").reason)
     assert.equal("ConfigError", waiting("CreateContainerConfigError").reason)
   end)
 

@@ -1,20 +1,22 @@
---- What a pod's status, or a refusal, means for an attempt. These functions are pure.
+--- What a pod's status, or a refusal, means for an attempt. These functions do no I/O.
 local KEYS = require "kflua.base.labels"
 local core = require "kflua.core"
 local tables = require "kflua.base.tables"
 
 local pod_status = {}
 
-local dig = tables.dig
+local dig, NULL = tables.dig, core.null
 
 ---@class kflua.AttemptStatus: kflua.Result
----@field hopeless? boolean It is waiting for something that cannot come.
+---@field hopeless? boolean The server refuses its pod for a cause that no wait can mend.
 ---@field overdue? { after: number, message: string } It fails if it still stands so this long after its launch.
+---@field is_cut_short? boolean It did not end by itself, so its objects may still start or run something.
 ---@field output? string The termination message.
 ---@field output_limit? integer
 
-local DISRUPTIONS =
-  tables.set "Evicted Preempting Shutdown Terminated NodeShutdown NodeAffinity NodeLost UnexpectedAdmissionError"
+-- What the training operators, Trainer and Katib call the container that does the work.
+local FRAMEWORK_CONTAINERS = tables.set "pytorch tensorflow xgboost paddle jax mpi node trainer training-container"
+local MESH_PROXIES = tables.set "istio-proxy linkerd-proxy kuma-sidecar consul-dataplane"
 local WAITS = {
   ErrImagePull = "ImagePull",
   ImagePullBackOff = "ImagePull",
@@ -34,7 +36,6 @@ local DELAYS = {
   FailedPrepareDynamicResources = "Preparing",
   NetworkNotReady = "Preparing",
 }
-local HOPELESS = tables.set "InvalidImageName ErrImageNeverPull"
 
 -- The kubelet cuts each termination message to 4 KiB, and all those of a pod to 12 KiB.
 local MAX_MESSAGE, MAX_MESSAGES = 4096, 12288
@@ -48,37 +49,61 @@ end
 --- Drops what `of` does not read, as a run's cache may hold thousands of pods.
 ---@param pod table
 function pod_status.trim(pod)
-  local spec = pod.spec or {}
+  local spec = dig(pod, "spec") or {}
   pod.spec = {
-    containers = only_names(spec.containers),
-    initContainers = spec.initContainers and only_names(spec.initContainers),
+    containers = only_names(dig(spec, "containers")),
+    initContainers = dig(spec, "initContainers") and only_names(spec.initContainers),
     schedulerName = spec.schedulerName,
     schedulingGates = spec.schedulingGates,
     terminationGracePeriodSeconds = spec.terminationGracePeriodSeconds,
   }
 end
 
---- The container that decides: the one that the annotation kflua/main names, the one named main, or else the first.
+--- The container that decides. It need not be the first, as a mesh may put its proxy there.
 ---@param pod table
 ---@return string
 function pod_status.main_of(pod)
-  local containers = dig(pod, "spec", "containers")
-  return (tables.named(containers, dig(pod.metadata, "annotations", KEYS.main) or "main") or dig(containers, 1) or {
-    name = "main",
-  }).name
+  local containers, annotations = dig(pod, "spec", "containers") or {}, dig(pod, "metadata", "annotations")
+  local named = tables.named(containers, dig(annotations, KEYS.main) or "main")
+    or tables.named(containers, dig(annotations, "kubectl.kubernetes.io/default-container"))
+  if named then return named.name end
+  local first
+  for _, container in ipairs(containers) do
+    if FRAMEWORK_CONTAINERS[container.name] then return container.name end
+    if not first and not MESH_PROXIES[container.name] then first = container.name end
+  end
+  return first or dig(containers, 1, "name") or "main"
 end
 
---- The container whose log tells how a pod has fared: the main one, or an init container whose failure kept it from running.
+--- The status of the init container that failed the pod. It is the last: a sidecar before it is killed afterwards.
+---@param pod table
+---@return table?
+local function failed_init_of(pod)
+  if dig(pod, "status", "phase") ~= "Failed" then return nil end
+  local main = tables.named(dig(pod, "status", "containerStatuses"), pod_status.main_of(pod))
+  if dig(main, "state", "terminated") or dig(main, "state", "running") then return nil end
+  local failed
+  for _, container in ipairs(dig(pod, "status", "initContainerStatuses") or {}) do
+    if (dig(container, "state", "terminated", "exitCode") or 0) ~= 0 then failed = container end
+  end
+  return failed
+end
+
+--- The container whose log tells what happened: the main one, or the init container that kept it from starting.
 ---@param pod table
 ---@return string
-function pod_status.log_container_of(pod)
-  local main = pod_status.main_of(pod)
-  local state = dig(tables.named(dig(pod, "status", "containerStatuses"), main), "state")
-  if dig(pod, "status", "phase") ~= "Failed" or dig(state, "running") or dig(state, "terminated") then return main end
-  for _, container in ipairs(dig(pod, "status", "initContainerStatuses") or {}) do
-    if (dig(container, "state", "terminated", "exitCode") or 0) ~= 0 then return container.name end
+function pod_status.log_container_of(pod) return dig(failed_init_of(pod), "name") or pod_status.main_of(pod) end
+
+--- The server writes a time that is not set as null, which is true to Lua and means no more than a missing field.
+---@param object table
+local function drop_nulls(object)
+  for key, value in next, object do
+    if value == NULL then
+      object[key] = nil
+    elseif type(value) == "table" then
+      drop_nulls(value)
+    end
   end
-  return main
 end
 
 ---@param text? string
@@ -88,63 +113,47 @@ local function time_of(text)
   return seconds and seconds > 0 and seconds or nil -- a container that never started says 1970
 end
 
---- Whether the kubelet evicted the pod for passing a storage limit of its own, which another attempt would pass too.
---- Only the message tells this from an eviction for the node's sake.
----@param status table
----@return boolean
-local function passed_storage_limit(status)
-  return status.reason == "Evicted" and (status.message or ""):find("exceed%a+ [^.]*limit") ~= nil
-end
-
---- Why and when something outside the program set about ending the pod, if anything has.
+--- Whether the pod was marked for disruption, or deleted, before its program had ended. Such a program has not done
+--- its work, even if it exits with 0 on SIGTERM.
 ---@param pod table
 ---@param is_gone? boolean
----@return string? why
----@return number when
-local function disruption_of(pod, is_gone)
-  local target, metadata, reason =
-    core.condition(pod, "DisruptionTarget"), pod.metadata, dig(pod, "status", "reason") or ""
-  if target then return target.message or target.reason, time_of(target.lastTransitionTime) or 0 end
-  local message = dig(pod, "status", "message") or reason
-  if DISRUPTIONS[reason] or reason:find("^OutOf") then return message, 0 end
-  local deleted = time_of(metadata.deletionTimestamp)
-  if deleted or is_gone then
-    return "its pod was deleted", deleted and deleted - (metadata.deletionGracePeriodSeconds or 0) or math.huge
+---@param ended? kflua.AttemptStatus
+---@return boolean
+local function is_interrupted(pod, is_gone, ended)
+  local target, metadata = core.condition(pod, "DisruptionTarget"), pod.metadata
+  local deleted, when = time_of(metadata.deletionTimestamp), math.huge
+  if target then
+    when = time_of(target.lastTransitionTime) or 0
+  elseif deleted then
+    when = deleted - (metadata.deletionGracePeriodSeconds or 0)
+  elseif not is_gone then
+    return false
   end
-  return nil, 0
+  if not ended then return true end
+  -- Times are in whole seconds. A pod that had ended already is deleted with no grace.
+  local is_collected = not target and metadata.deletionGracePeriodSeconds == 0
+  if is_collected and ended.state == "Succeeded" and ended.finished_at == when then return false end
+  -- An end with no time is known to have come first only if the pod was then removed without any warning.
+  if not ended.finished_at then return target ~= nil or ended.state == "Failed" and deleted ~= nil end
+  return ended.finished_at >= when
 end
 
 ---@param pod table
----@param ended table A container's terminated state.
+---@param terminated table A container's terminated state.
+---@param is_init boolean
 ---@return kflua.AttemptStatus
-local function ending(pod, ended)
-  local code, count =
-    ended.exitCode or 0, #(dig(pod, "spec", "containers") or {}) + #(dig(pod, "spec", "initContainers") or {})
-  local result = {
+local function ending(pod, terminated, is_init)
+  local ended = {
     state = "Failed",
-    reason = "Error",
-    exit_code = code,
-    started_at = time_of(ended.startedAt),
-    finished_at = time_of(ended.finishedAt),
+    exit_code = terminated.exitCode or 0,
+    started_at = time_of(terminated.startedAt),
+    finished_at = time_of(terminated.finishedAt),
   }
-  if ended.reason == "StartError" then
-    result.message = "its command could not start: "
-      .. (ended.message or ""):gsub("^.*unable to start container process: ", "")
-    return result
-  end
-  result.output, result.output_limit = ended.message, math.min(MAX_MESSAGE, MAX_MESSAGES // math.max(count, 1))
-  if dig(pod, "status", "reason") == "DeadlineExceeded" then
-    result.reason, result.message = "Timeout", "it ran past its deadline"
-  elseif code == 0 then -- even if a child of the program was OOM-killed
-    result.state, result.reason = "Succeeded", nil
-  elseif ended.reason == "OOMKilled" then
-    result.reason, result.message = "OOMKilled", ("it ran out of memory (exit code %d)"):format(code)
-  elseif ended.reason == "ContainerStatusUnknown" then
-    result.reason, result.message = "Preempted", "its container was lost"
-  else
-    result.message = "exit code " .. code
-  end
-  return result
+  if is_init or terminated.reason == "StartError" then return ended end
+  if ended.exit_code == 0 then ended.state = "Succeeded" end -- even if a child of the program was OOM-killed
+  local count = #(dig(pod, "spec", "containers") or {}) + #(dig(pod, "spec", "initContainers") or {})
+  ended.output, ended.output_limit = terminated.message, math.min(MAX_MESSAGE, MAX_MESSAGES // math.max(count, 1))
+  return ended
 end
 
 ---@param pod table
@@ -168,12 +177,15 @@ local function waiting(pod)
     for _, container in ipairs(dig(pod, "status", list) or {}) do
       if list == "initContainerStatuses" and dig(container, "state", "running") then initializing = container.name end
       local state = dig(container, "state", "waiting")
+      if list == "initContainerStatuses" and dig(state, "reason") == "CrashLoopBackOff" then
+        local message = ("its init container %s keeps failing"):format(container.name)
+        return { state = "Waiting", reason = "Preparing", message = message }
+      end
       if state and WAITS[state.reason] then
         return {
           state = "Waiting",
           reason = WAITS[state.reason],
           message = state.message or state.reason,
-          hopeless = HOPELESS[state.reason],
         }
       end
     end
@@ -182,53 +194,60 @@ local function waiting(pod)
   return { state = "Waiting", reason = "Preparing", message = ("its init container %s is running"):format(initializing) }
 end
 
----@param pod table
+---@type kflua.LifecycleScript[]?
+local stock_scripts
+
+---@param pod kflua.EndedPod
+---@return kflua.Classification?
+local function classify_by_stock(pod)
+  stock_scripts = stock_scripts
+    or tables.map(core.embedded_names("scripts/lifecycle/classify-"), function(path) return core.embedded(path)() end)
+  for _, script in ipairs(stock_scripts) do
+    local answer = script.classify(pod, {})
+    if answer then return answer end
+  end
+  return nil
+end
+
+--- How a pod stands. Why it ended badly is for the lifecycle scripts to say: `Scripts:pod_status` asks the user's too.
+---@param pod table Its nulls are dropped.
 ---@param is_gone? boolean
+---@param classify? fun(pod: kflua.EndedPod): kflua.Classification? By default, the stock scripts.
 ---@return kflua.AttemptStatus
-function pod_status.of(pod, is_gone)
-  local status = pod.status or {}
-  local state = dig(tables.named(status.containerStatuses, pod_status.main_of(pod)), "state") or {}
-  local result = state.terminated and ending(pod, state.terminated)
-  if passed_storage_limit(status) then
-    return tables.merge(result, { state = "Failed", reason = "Error", message = status.message })
+function pod_status.of(pod, is_gone, classify)
+  drop_nulls(pod)
+  local status, init = pod.status or {}, failed_init_of(pod)
+  local state = dig(init or tables.named(status.containerStatuses, pod_status.main_of(pod)), "state") or {}
+  local ended
+  if state.terminated then
+    ended = ending(pod, state.terminated, init ~= nil)
+  elseif status.phase == "Succeeded" then
+    ended = { state = "Succeeded", exit_code = 0 }
   end
-  local why, when = disruption_of(pod, is_gone)
-  if not result and status.phase == "Succeeded" then result = { state = "Succeeded", exit_code = 0 } end
-  -- A program that exits with 0 on SIGTERM has not done its work.
-  local ended_first = result
-    and (
-      (result.finished_at or 0) < when
-      or result.state == "Succeeded" and pod.metadata.deletionGracePeriodSeconds == 0 and result.finished_at == when
-    )
-  if why and not ended_first then
-    return {
-      state = "Failed",
-      reason = "Preempted",
-      message = why,
-      started_at = result and result.started_at or time_of(dig(state, "running", "startedAt")),
-    }
-  end
-  if result then return result end
-  if status.phase == "Failed" then
-    for _, container in ipairs(status.initContainerStatuses or {}) do
-      local code = dig(container, "state", "terminated", "exitCode") or 0
-      if code ~= 0 then
-        return {
-          state = "Failed",
-          reason = "Error",
-          exit_code = code,
-          message = ("init container %s: exit code %d"):format(container.name, code),
-        }
+  local interrupted = is_interrupted(pod, is_gone, ended)
+  if not ended and status.phase == "Failed" then ended = { state = "Failed" } end
+  local has_failed = interrupted or ended ~= nil and ended.state == "Failed"
+  local started_at = time_of(dig(state, "running", "startedAt"))
+
+  -- With a reason of the pod's own, the kubelet or a controller has stepped in, whatever the exit code.
+  if has_failed or status.reason and (ended or status.reason == "NodeLost") then
+    local facts =
+      { status = status, terminated = state.terminated, init = dig(init, "name"), interrupted = interrupted }
+    local answer = (classify or classify_by_stock)(tables.merge(pod, facts))
+    if answer or has_failed then
+      local reason = dig(answer, "reason") or "Error"
+      local failure = { state = "Failed", reason = reason, message = dig(answer, "message") or reason }
+      if reason == "Preempted" then
+        ended = { started_at = dig(ended, "started_at") }
+      elseif interrupted then
+        failure.is_cut_short = true
       end
+      return tables.merge({ started_at = started_at }, ended, failure)
     end
-    return {
-      state = "Failed",
-      reason = status.reason == "DeadlineExceeded" and "Timeout" or "Error",
-      message = status.message or "its pod failed",
-    }
   end
+  if ended then return ended end
   if state.running or status.phase == "Running" and not state.waiting then
-    return { state = "Running", started_at = time_of(dig(state, "running", "startedAt")) }
+    return { state = "Running", started_at = started_at }
   end
   return waiting(pod)
 end
@@ -270,11 +289,24 @@ function pod_status.of_refusal(message)
   return { state = "Waiting", reason = "Quota", message = quota }
 end
 
+--- A busy kubelet fails a mount until its own caches have caught up. Only the message tells that from a user's mistake.
+---@param message string
+---@return boolean
+local function is_passing_mount_failure(message)
+  for _, pattern in ipairs { "failed to sync %a+ cache", '" not registered', 'volume "kube%-api%-access%-' } do
+    if message:find(pattern) then return true end
+  end
+  return false
+end
+
 --- What an event about a pod or its owner says of a wait, if anything.
 ---@param event table
 ---@return kflua.AttemptStatus?
 function pod_status.of_event(event)
-  local message = event.message or ""
+  local message = dig(event, "message") or ""
+  if event.reason == "FailedMount" and is_passing_mount_failure(message) then
+    return { state = "Waiting", reason = "Preparing", message = message }
+  end
   if REFUSALS[event.reason] then return pod_status.of_refusal((message:gsub("^Error creating: ", ""))) end
   return DELAYS[event.reason] and { state = "Waiting", reason = DELAYS[event.reason], message = message }
 end

@@ -1,7 +1,8 @@
---- Finds scripts: the user's on KFLUA_PATH, and the stock ones that are compiled in.
+--- Finds scripts, the user's on KFLUA_PATH and the stock ones that are compiled in, and holds them to their contracts.
 local check = require "kflua.base.check"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
+local pod_status = require "kflua.kube.pod_status"
 local tables = require "kflua.base.tables"
 
 ---@class kflua.Script
@@ -30,7 +31,7 @@ local CONTRACTS = {
     { api_version = text, kind = text, state = callable, pod_selector = callable },
     { is_lead = callable, check = callable },
   },
-  lifecycle = { { decide = callable }, {} },
+  lifecycle = { {}, { waiting = callable, classify = callable, decide = callable, dispose = callable } },
   cleanup = { { kinds = check.list(text), decide = callable }, { settings = check.map(text) } },
   policies = { {}, { mutate = callable, validate = callable, settings = check.map(text), name = text } },
   controllers = {
@@ -104,6 +105,9 @@ function Scripts.verify(folder, value, source)
   if folder == "policies" and not problem and not (value.mutate or value.validate) then
     problem = "it has neither mutate nor validate"
   end
+  if folder == "lifecycle" and not problem and next(value) == nil then
+    problem = "it has no decide, waiting, classify or dispose"
+  end
   if problem then
     error(core.error("Invalid", ("%s does not return what a script in %s/ must: %s"):format(source, folder, problem)))
   end
@@ -131,6 +135,88 @@ function Scripts:kind_of(object)
   for _, kind in ipairs(self:values("kinds")) do
     if kind.kind == object.kind and kind.api_version == object.apiVersion then return kind end
   end
+end
+
+---@param step table
+---@return table copy It shares an array's items, as there may be 100,000 and a script is asked about each.
+local function copy_step(step)
+  local options = tables.merge(step.options)
+  options.items = nil
+  local copy = core.copy(tables.merge(step, { options = options }))
+  copy.options.items = tables.dig(step, "options", "items")
+  return copy
+end
+
+--- Asks each lifecycle script that has the hook, until one answers. A user's script gets copies.
+---@param hook "waiting"|"classify"|"decide"|"dispose"
+---@param subject table
+---@param step table
+---@param rule fun(answer: any): table?, string? Checks an answer.
+---@return table? answer
+function Scripts:ask(hook, subject, step, rule)
+  for _, script in ipairs(self:list("lifecycle")) do
+    local fn, answer = Scripts.load("lifecycle", script)[hook], nil
+    if fn and script.users then
+      answer = fn(core.copy(subject), copy_step(step))
+    elseif fn then
+      answer = fn(subject, step)
+    end
+    if answer then
+      local checked, problem = rule(answer)
+      if not checked then error(core.error("Invalid", ("%s: %s: %s"):format(script.path, hook, problem))) end
+      return checked
+    end
+  end
+  return nil
+end
+
+--- The rule for an answer with these fields, of which it must have at least one of those that are named.
+---@param fields table<string, function>
+---@param ... string
+---@return fun(answer: any): table?, string?
+function Scripts.answer_rule(fields, ...)
+  local rule, needed = check.record(fields), { ... }
+  return function(answer)
+    local checked, problem = rule(answer)
+    if not checked then return nil, problem end
+    for _, field in ipairs(needed) do
+      if checked[field] ~= nil then return checked end
+    end
+    return nil, "it gave no " .. table.concat(needed, " or ")
+  end
+end
+
+local MIN_WAIT_SECONDS = 0.05 -- so that `after = 0` does not spin
+local CLASSIFICATION = Scripts.answer_rule({ reason = text, message = text }, "reason")
+local PATIENCE = Scripts.answer_rule(
+  { action = check.one_of("fail"), reason = text, message = text, after = check.duration },
+  "action",
+  "after"
+)
+
+--- A pod's state, reason and message, as the lifecycle scripts explain them. It needs no run.
+---@param pod table
+---@param is_gone? boolean
+---@param step? table What is known of `kflua.StepFacts`.
+---@return kflua.AttemptStatus
+function Scripts:pod_status(pod, is_gone, step)
+  return pod_status.of(pod, is_gone, function(ended)
+    local facts = tables.merge({ name = pod.metadata.name, options = {}, history = {} }, step)
+    return self:ask("classify", ended, facts, CLASSIFICATION)
+  end)
+end
+
+--- What the lifecycle scripts make of a wait.
+---@param wait kflua.Wait
+---@param step table
+---@return kflua.AttemptStatus? failure If it is given up.
+---@return number after Seconds until they want to be asked again, if nothing changes.
+function Scripts:judge_wait(wait, step)
+  local answer = self:ask("waiting", wait, step, PATIENCE)
+  if not answer then return nil, math.huge end
+  if not answer.action then return nil, math.max(answer.after, MIN_WAIT_SECONDS) end
+  local message = answer.message or wait.message or wait.reason
+  return { state = "Failed", reason = answer.reason or wait.reason, message = message, is_cut_short = true }, 0
 end
 
 local SETTING_TYPES = {

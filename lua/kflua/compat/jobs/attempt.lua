@@ -7,7 +7,6 @@ local attempts = require "kflua.engine.attempt"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
 local phase = require "kflua.base.phase"
-local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 
@@ -68,7 +67,7 @@ end
 ---@return kflua.View view
 function job_attempt.status(session, followed, pods)
   local view = { objects = { followed.job }, gone = {} }
-  view.pods = tables.map(pods, function(pod) return { pod = pod, status = pod_status.of(pod) } end)
+  view.pods = tables.map(pods, function(pod) return { pod = pod, status = session.scripts:pod_status(pod) } end)
   table.sort(view.pods, function(a, b) return a.pod.metadata.creationTimestamp < b.pod.metadata.creationTimestamp end)
   local status = attempt_status.kind(followed.kind)(view)
   if status.state ~= "Waiting" or status.reason ~= "Starting" then return status, view end

@@ -31,6 +31,10 @@ function Delays:news_of(object)
     local news, old = type ~= "ERROR" and type ~= "DELETED" and pod_status.of_event(event), self.latest[uid]
     -- A pull comes after the mounts and the sandbox, so what was said of those holds no more.
     if not news or old and old.reason == "Pulling" and news.reason ~= "Pulling" then return end
+    -- One volume's passing trouble does not mend another's.
+    if old and old.reason == "ConfigError" and event.reason == "FailedMount" and news.reason == "Preparing" then
+      return
+    end
     self.latest[uid] = news
     self.on_news()
   end

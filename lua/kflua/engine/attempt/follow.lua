@@ -55,13 +55,13 @@ function Follower:see_pod(pod, is_gone)
   then
     return
   end
-  local seen = self.by_uid[uid]
+  local seen, scripts, facts = self.by_uid[uid], self.owner.session.scripts, self.attempt.facts
   if not seen then
-    seen = { pod = pod, status = pod_status.of(pod, is_gone) }
+    seen = { pod = pod, status = scripts:pod_status(pod, is_gone, facts) }
     self.by_uid[uid], self.view.pods[#self.view.pods + 1] = seen, seen
   elseif not has_ended(seen.status) then
     if not seen.pod.metadata.deletionTimestamp then seen.outlived_failure = self.has_failure end
-    seen.status = pod_status.of(pod, is_gone)
+    seen.status = scripts:pod_status(pod, is_gone, facts)
   end
   seen.pod, seen.gone = pod, is_gone
   if seen.status.state == "Failed" and seen.status.reason ~= "Preempted" then self.has_failure = true end
@@ -277,7 +277,27 @@ end
 ---@class kflua.Clock
 ---@field launched number
 ---@field running? number
----@field error_since? number When a pull or configuration error was first seen.
+---@field waits? { reason: string, since: number } The latest wait that had a cause.
+
+--- Asks the lifecycle scripts about a wait.
+---@private
+---@param status kflua.AttemptStatus
+---@param clock kflua.Clock
+---@return kflua.AttemptStatus? failure
+---@return number after
+function Follower:judge_wait(status, clock)
+  local reason, since, pod = status.reason or "Starting", clock.launched, nil
+  if reason ~= "Starting" then -- which a pod also is between two tries of a pull
+    if tables.dig(clock.waits, "reason") ~= reason then clock.waits = { reason = reason, since = core.now() } end
+    since = clock.waits.since
+  end
+  for _, seen in ipairs(self.view.pods) do
+    if seen.status == status or not pod and seen.status.state == "Waiting" then pod = seen.pod end
+  end
+  local wait = { reason = reason, message = status.message, seconds = core.now() - since, pod = pod }
+  wait.hopeless = status.hopeless
+  return self.owner.session.scripts:judge_wait(wait, self.attempt.facts)
+end
 
 --- The next limit that this status will run into.
 ---@private
@@ -302,13 +322,14 @@ function Follower:limit(status, clock)
     consider(clock.launched + options.start_timeout, "StartTimeout", message)
   end
   if status.overdue then consider(clock.launched + status.overdue.after, "ConfigError", status.overdue.message) end
-  if status.state == "Waiting" and (status.reason == "ImagePull" or status.reason == "ConfigError") then
-    clock.error_since = clock.error_since or core.now()
-    local grace_ends = clock.error_since + self.owner.session.settings.start_grace
-    if status.hopeless then grace_ends = 0 end
-    consider(grace_ends, status.reason, status.message)
-  elseif status.reason ~= "Starting" then
-    clock.error_since = nil
+  if status.state == "Waiting" then
+    local given_up, after = self:judge_wait(status, clock)
+    -- With no failure, the deadline is only when to ask again.
+    if given_up or core.now() + after < deadline then
+      deadline, failure = core.now() + after, given_up
+    end
+  else
+    clock.waits = nil
   end
   return deadline, failure
 end

@@ -1,5 +1,6 @@
 --- Runs a job, or an item of an array, attempt after attempt, until the lifecycle scripts say that it is over.
 local options_of = require "kflua.engine.options"
+local Scripts = require "kflua.session.scripts"
 local Semaphore = require "kflua.task.semaphore"
 local Follower = require "kflua.engine.attempt.follow"
 local check = require "kflua.base.check"
@@ -38,10 +39,35 @@ local ITEM_TAIL_LINES = 3 -- of an item that succeeded: there may be 100,000
 ---@field log kflua.Log
 ---@field quota { turn: kflua.Semaphore, wait?: kflua.AttemptStatus } Where the attempts queue while a quota is full.
 ---@field on_line? fun(label: string, line: string) Shows a line of a log.
+---@field facts fun(index?: integer): kflua.StepFacts For a script that is asked about what an earlier driver left.
 ---@field on_ended fun(result: kflua.Result)
 ---@field on_retry fun(result: kflua.Result, index?: integer)
 ---@field on_tidy_problem fun(problem: { index?: integer, message: string })
 ---@field abort_if_fatal fun(err: any): boolean
+
+---@param context kflua.AttemptContext
+---@param options table
+---@param index? integer
+---@param past table[] The entries of the earlier attempts.
+---@return kflua.StepFacts
+local function step_facts(context, options, index, past)
+  local settings, spent, history = context.owner.session.settings, 0, core.list()
+  for _, entry in ipairs(past) do
+    if not entry.retry.free then spent = spent + 1 end
+    if not entry.retry.unwatched then history[#history + 1] = entry.result end
+  end
+  return {
+    name = context.name,
+    kind = context.kind,
+    index = index,
+    options = options,
+    retries = options.retries or 0,
+    retries_spent = spent,
+    preemptions = settings.preemptions,
+    start_grace = settings.start_grace,
+    history = history,
+  }
+end
 
 ---@param fields table All but those that follow from the others.
 ---@return kflua.AttemptContext
@@ -49,6 +75,7 @@ function attempts.new_context(fields)
   local options = fields.options
   fields.label, fields.quota = naming.label(fields.name), { turn = Semaphore.new(1) }
   fields.options_digest = tables.digest { options.memory or false, options.cpu or false, options.timeout or false }
+  function fields.facts(index) return step_facts(fields, options, index, {}) end
   return fields
 end
 
@@ -84,14 +111,17 @@ end
 ---@field places { resource: kflua.Resource, namespace: string, name: string }[]
 ---@field objects table[]
 ---@field webhook_away_since? number
+---@field facts kflua.StepFacts What the lifecycle scripts are told.
+---@field is_cut_short? boolean
 ---@field is_old? boolean An earlier driver created it.
 
 ---@param context kflua.AttemptContext
 ---@param unit { workload: kflua.Workload, identity: string, index?: integer, item?: any }
 ---@param number integer
 ---@param options table
+---@param past? table[] The entries of the earlier attempts.
 ---@return kflua.Attempt
-function attempts.new(context, unit, number, options)
+function attempts.new(context, unit, number, options, past)
   local key = naming.attempt(context.owner.id, context.name, unit.identity, unit.index, number)
   local attempt = {
     context = context,
@@ -101,57 +131,33 @@ function attempts.new(context, unit, number, options)
     index = unit.index,
     item = unit.item,
     options = options,
+    facts = step_facts(context, options, unit.index, past or {}),
   }
   attempt.places, attempt.objects = {}, {}
   attempt.manifests = unit.workload.manifests(attempt)
   return attempt
 end
 
-local verdict_rule = check.record {
+local VERDICT = Scripts.answer_rule({
   action = check.one_of("retry", "fail"),
   after = check.duration,
   free = check.boolean,
   options = check.record(options_of.SHARED),
-}
+}, "action")
 
---- Asks each lifecycle script in turn.
 ---@param attempt kflua.Attempt
 ---@param result kflua.Result
----@param past table[] The entries of the earlier attempts.
 ---@return table? retry
-local function decide(attempt, result, past)
-  local context, spent, history = attempt.context, 0, core.list()
-  local session = context.owner.session
-  for _, entry in ipairs(past) do
-    if not entry.retry.free then spent = spent + 1 end
-    if not entry.retry.unwatched then history[#history + 1] = entry.result end
-  end
-  local facts = {
-    name = context.name,
-    kind = context.kind,
-    index = attempt.index,
-    options = attempt.options,
-    retries = attempt.options.retries or 0,
-    retries_spent = spent,
-    preemptions = session.settings.preemptions,
-    history = history,
+local function decide(attempt, result)
+  local context = attempt.context
+  local verdict = context.owner.session.scripts:ask("decide", result, attempt.facts, VERDICT)
+  if not verdict or verdict.action == "fail" then return nil end
+  return {
+    free = verdict.free,
+    options = verdict.options,
+    at = core.time.now() + (verdict.after or 0),
+    of = context.options_digest,
   }
-  for _, script in ipairs(session.scripts:list("lifecycle")) do
-    local answer = session.scripts.load("lifecycle", script).decide(core.copy(result), core.copy(facts))
-    if answer then
-      local verdict, problem = verdict_rule(answer)
-      if not verdict or not verdict.action then
-        error(core.error("Invalid", ("%s: %s"):format(script.path, problem or "it gave no action")))
-      end
-      if verdict.action == "fail" then return nil end
-      return {
-        free = verdict.free,
-        options = verdict.options,
-        at = core.time.now() + (verdict.after or 0),
-        of = context.options_digest,
-      }
-    end
-  end
 end
 
 ---@param attempt kflua.Attempt
@@ -182,6 +188,7 @@ local function launch_and_follow(attempt, follower, report)
   attempt.manifests = nil
   follower:attach()
   local ended = follower:await_end(launched, report)
+  attempt.is_cut_short = ended.is_cut_short
   follower:drain()
   -- The pods of a submitted object are for its own controller to delete, as soon as it likes.
   local loss = ended.state == "Succeeded" and not attempt.workload.has_controller and follower.reader:loss()
@@ -226,7 +233,7 @@ local function run_one(context, unit, attempt, past)
       -- It was lost along with an earlier driver, so it counts against neither retries nor preemptions.
       entry.retry = { free = true, unwatched = true, at = 0 }
     else
-      entry.retry = decide(attempt, entry.result, past)
+      entry.retry = decide(attempt, entry.result)
     end
   end)
   if not ok and context.abort_if_fatal(err) then error(err, 0) end
@@ -291,7 +298,7 @@ function attempts.run(context, unit)
       core.sleep(latest.retry.at - core.time.now())
     end
     if context.observer.on_reset then context.observer.on_reset() end
-    local entry = run_one(context, unit, attempts.new(context, unit, number, options), past)
+    local entry = run_one(context, unit, attempts.new(context, unit, number, options, past), past)
     past[#past + 1], number = entry, number + 1
     if entry.retry then
       context.on_retry(entry.result, unit.index)

@@ -1,5 +1,7 @@
 --- What becomes of an attempt's objects once it has ended.
 local KEYS = require "kflua.base.labels"
+local Scripts = require "kflua.session.scripts"
+local check = require "kflua.base.check"
 local core = require "kflua.core"
 local errors = require "kflua.base.errors"
 local naming = require "kflua.record.naming"
@@ -14,33 +16,54 @@ local STOP_MARGIN_SECONDS = 30 -- beyond its grace period, after which a pod's n
 
 ---@class kflua.EndState
 ---@field running boolean
----@field succeeded boolean
----@field is_item boolean
 ---@field must_stop? boolean It was cut short, or another attempt follows.
 
----@param given? "None"|"Running"|"All" The step's `clean_pods`.
----@param state kflua.EndState
----@return "None"|"Running"|"All"
-local function policy_for(given, state)
-  if not given and state.is_item and state.succeeded then return "All" end
-  if given == "None" and state.must_stop then return "Running" end
-  return given or "Running"
+local DISPOSAL =
+  Scripts.answer_rule({ pods = check.one_of("None", "Running", "All"), ttl = check.duration }, "pods", "ttl")
+
+--- A script that fails here changes no result, and the objects stay unless they still run.
+---@param context kflua.AttemptContext
+---@param result kflua.Result
+---@param facts kflua.StepFacts
+---@return kflua.Disposal
+local function disposal_of(context, result, facts)
+  local scripts = context.owner.session.scripts
+  local ok, answer = pcall(scripts.ask, scripts, "dispose", result, facts, DISPOSAL)
+  if ok then return answer or {} end
+  context.on_tidy_problem { index = facts.index, message = tostring(answer) }
+  return {}
+end
+
+local RUN_POLICY_KINDS = tables.set "PyTorchJob TFJob MPIJob XGBoostJob PaddleJob JAXJob MXJob"
+
+--- The part of a spec that gives an object of this kind a TTL, if it can have one.
+---@param resource kflua.Resource
+---@param seconds number
+---@return table?
+function tidy.ttl_spec(resource, seconds)
+  local spec = { ttlSecondsAfterFinished = math.ceil(seconds) }
+  if resource.group == "batch" and resource.kind == "Job" then return spec end
+  if resource.group == "jobset.x-k8s.io" and resource.kind == "JobSet" then return spec end
+  if resource.group == "kubeflow.org" and RUN_POLICY_KINDS[resource.kind] then return { runPolicy = spec } end
+  return nil
 end
 
 --- Deletes an ended attempt's object, or gives it its TTL, or leaves it. Its result is in the record by now.
 ---@param context kflua.AttemptContext
 ---@param place { resource: kflua.Resource, namespace: string, name: string }
 ---@param state kflua.EndState
-local function dispose(context, place, state)
-  local owner, options, kind = context.owner, context.options, place.resource.kind
-  if phase.is_cleaned(policy_for(options.clean_pods, state), state.running or kind == "Service") then
+---@param disposal kflua.Disposal
+local function dispose(context, place, state, disposal)
+  local owner, kind, policy = context.owner, place.resource.kind, disposal.pods or "Running"
+  if policy == "None" and state.must_stop then policy = "Running" end
+  if phase.is_cleaned(policy, state.running or kind == "Service") then
     -- A pod's phase lags behind its containers, and until it has caught up a delete would wait out the grace period.
     local grace
     if kind == "Pod" and not state.running then grace = 0 end
     owner:delete(place, grace)
-  elseif options.ttl and (kind == "Job" or place.resource.group == "kubeflow.org") then
-    local spec = { ttlSecondsAfterFinished = math.ceil(options.ttl) }
-    if kind ~= "Job" then spec = { runPolicy = spec } end
+  elseif disposal.ttl then
+    local spec = tidy.ttl_spec(place.resource, disposal.ttl)
+    if not spec then return end
     local patch = { verb = "patch", patch_type = "merge", body = { spec = spec }, skip_policies = true }
     errors.ignore_not_found(owner.request, owner, tables.merge(place, patch))
   end
@@ -92,21 +115,17 @@ local function was_cut_short(result) return result.state == "Cancelled" or ENDED
 ---@return fun()
 function tidy.after(attempt, view, result, is_retried)
   local context, places, states = attempt.context, attempt.places, {}
-  local is_cut_short = was_cut_short(result)
+  local is_cut_short = attempt.is_cut_short or was_cut_short(result)
   for i in ipairs(places) do
     -- What becomes of a submitted object's pods is for its own controller to say.
     local running = is_cut_short or not attempt.workload.pod_selector and is_running(view, view.objects[i])
-    states[i] = {
-      running = running,
-      succeeded = result.state == "Succeeded",
-      is_item = attempt.index ~= nil,
-      must_stop = is_cut_short or is_retried,
-    }
+    states[i] = { running = running, must_stop = is_cut_short or is_retried }
   end
-  local index = attempt.index
+  local index, facts = attempt.index, attempt.facts
   return function()
+    local disposal = disposal_of(context, result, facts)
     for i, place in ipairs(places) do
-      local ok, err = tasks.try(dispose, context, place, states[i])
+      local ok, err = tasks.try(dispose, context, place, states[i], disposal)
       if not ok then
         context.on_tidy_problem { index = index, message = tostring(err):gsub(place.name:gsub("%p", "%%%0"), "…") }
       end
@@ -168,14 +187,14 @@ function tidy.sweep(context, leftovers, identity_of)
       -- A Job lags behind its pod, so one whose success is recorded is not taken for running.
       local running = leftover.running
         and not (is_adopted and leftover.resource.kind == "Job" and not leftover.labels[KEYS.role])
+      local result = is_adopted and unit.result or { state = "Failed" }
       for _, entry in ipairs(unit.entries) do
-        running = running or entry.number == number and was_cut_short(entry.result)
+        if entry.number == number then
+          result, running = entry.result, running or was_cut_short(entry.result)
+        end
       end
-      dispose(
-        context,
-        leftover,
-        { running = running, succeeded = is_adopted, is_item = index ~= nil, must_stop = not is_adopted }
-      )
+      local disposal = disposal_of(context, result, context.facts(index))
+      dispose(context, leftover, { running = running, must_stop = not is_adopted }, disposal)
       if leftover.running and not is_adopted then stopping[#stopping + 1] = leftover.labels[KEYS.attempt_name] end
     end
   end)
