@@ -61,10 +61,13 @@ return kf.training.controller {
     end
     if not member.replicas.master or member.own.role == "master" then return end
     pod.spec.initContainers = pod.spec.initContainers or {}
+    local security = pod.spec.containers[1].securityContext -- a pod that passes the level "restricted" must still do so
+    if type(security) ~= "table" or security.allowPrivilegeEscalation ~= false then security = nil end
     table.insert(pod.spec.initContainers, {
       name = "init-pytorch",
       image = member.settings.init_image or "alpine:3.10",
       imagePullPolicy = "IfNotPresent",
+      securityContext = security,
       command = { "sh", "-c", AWAIT_MASTER, "sh", member.job.metadata.name .. "-master-0" },
       resources = { requests = { cpu = "50m", memory = "10Mi" }, limits = { cpu = "100m", memory = "20Mi" } },
     })

@@ -288,6 +288,19 @@ describe("kflua submit", function()
   end)
 end)
 
+describe("a worker's wait for its master", function()
+  it("is as restricted as the worker", function()
+    local job, security =
+      job_of("PyTorchJob", "p", { Master = { 1 }, Worker = { 1 } }), { allowPrivilegeEscalation = false }
+    job.spec.pytorchReplicaSpecs.Worker.template.spec.containers[1].securityContext = security
+    local inits = tables.map(
+      reconcile(job).create,
+      function(each) return tables.dig(each, "spec", "initContainers", 1) end
+    )
+    assert.same(security, inits[1].securityContext)
+  end)
+end)
+
 describe("a training step's manifests", function()
   it("have sync, RDMA and TensorBoard, and policies count the GPUs of all its roles", function()
     local box = shell.sandbox { ["kflua.yaml"] = "image: i\nworkspace: w\npolicies: { max-gpus: { limit: 4 } }" }

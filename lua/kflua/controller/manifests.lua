@@ -1,6 +1,8 @@
 --- What `kflua controller --print-manifests` prints.
+local Session = require "kflua.session"
 local naming = require "kflua.record.naming"
 local core = require "kflua.core"
+local pod_security = require "kflua.session.pod_security"
 local tables = require "kflua.base.tables"
 
 local NAME = naming.CONTROLLER
@@ -93,10 +95,10 @@ return function(options)
     ports = { { name = "metrics", containerPort = 8080 } },
     livenessProbe = { httpGet = { path = "/healthz", port = "metrics" }, timeoutSeconds = 5 },
     resources = { requests = { cpu = "50m", memory = "64Mi" } },
-    securityContext = { runAsUser = 65532, runAsNonRoot = true, allowPrivilegeEscalation = false },
   }
   local labels = { ["app.kubernetes.io/name"] = NAME }
   local template = { metadata = { labels = labels }, spec = { serviceAccountName = NAME, containers = { container } } }
+  pod_security.restrict(template.spec, Session.current().settings.run_as_user)
   local spec = { replicas = 1, selector = { matchLabels = labels }, template = template }
   return tables.append(list, { { apiVersion = "apps/v1", kind = "Deployment", metadata = metadata, spec = spec } })
 end

@@ -266,6 +266,11 @@ end
 ---@param message string
 ---@return kflua.AttemptStatus
 function pod_status.of_refusal(message)
+  if message:find('violates PodSecurity "restricted:', 1, true) then
+    message = message
+      .. "; the setting `pod-security: restricted` fills in what that level needs, where a pod is silent"
+    return { state = "Waiting", reason = "ConfigError", message = message, hopeless = true }
+  end
   local quota = message:match("exceeded quota: .*") or message:match("status unknown for quota: .*")
   if not quota then
     return {

@@ -4,6 +4,7 @@ local names = require "kflua.kube.names"
 
 local naming = {
   CONTROLLER = "kflua-controller", -- its Deployment, its account and roles, and its Lease
+  WORKSPACE_INIT = "kflua-workspace",
   DRIVER_ACCOUNT = "kflua-driver",
   DRIVER_STEP = "kflua.driver", -- the step label of a remote driver's pod, by which its log is found with the others
 }

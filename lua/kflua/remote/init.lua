@@ -6,6 +6,7 @@ local payload = require "kflua.remote.payload"
 local naming = require "kflua.record.naming"
 local origin = require "kflua.record.origin"
 local pod_builder = require "kflua.engine.step.pod_builder"
+local pod_security = require "kflua.session.pod_security"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
@@ -58,12 +59,15 @@ local function job_spec(run, bundle, name, run_id)
     },
   }
   local work = { volume = { name = "work", emptyDir = core.object() }, path = WORKDIR }
+  local mounts = tables.append({ work }, bundle:mounts(name, WORKDIR))
+  tables.append(mounts, bundle:folder_mounts(work.volume))
   local spec = pod_builder.build {
     container = container,
     requests = { cpu = "50m", memory = "64Mi" },
-    mounts = tables.append({ work }, bundle:mounts(name, WORKDIR)),
+    mounts = mounts,
     spec = { restartPolicy = "Never", serviceAccountName = settings.driver_account or naming.DRIVER_ACCOUNT },
   }
+  pod_security.restrict(spec, settings.run_as_user)
   local labels -- a schedule's runs have no id yet, so their drivers label themselves
   if run_id == name then labels = { [KEYS.run] = run_id, [KEYS.step] = naming.DRIVER_STEP } end
   return {

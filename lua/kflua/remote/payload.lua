@@ -7,8 +7,8 @@ local tables = require "kflua.base.tables"
 
 local payload = { CONFIG = ".kflua/config", PATH = ".kflua/path" }
 
-local FORWARDED_SETTINGS =
-  "image workspace scheduler max_array_size preemptions start_grace outage_timeout request_timeout request_rate log_format"
+local FORWARDED_SETTINGS = [[image workspace scheduler pod_security run_as_user max_array_size preemptions start_grace
+  outage_timeout request_timeout request_rate log_format]]
 local MODE = tonumber("644", 8)
 
 --- The paths that a string of a Lua file might stand for: itself, or a module's file.

@@ -131,4 +131,12 @@ function Session:close()
   end
 end
 
+--- The manifests as the setting `pod-security` wants them.
+---@param manifests table[]
+---@return table[]
+function Session:secure(manifests)
+  if self.settings.pod_security ~= "restricted" then return manifests end
+  return require("kflua.session.pod_security").restrict_all(manifests, self.settings.run_as_user)
+end
+
 return Session

@@ -17,6 +17,8 @@ local settings = {}
 ---@field image? string
 ---@field workspace? string
 ---@field scheduler? string
+---@field pod_security? "restricted"|"none"
+---@field run_as_user? integer|"image"
 ---@field user? string
 ---@field run_id? string
 ---@field resume? string|boolean
@@ -100,6 +102,14 @@ local function user(value)
   return check.word(value)
 end
 
+---@type kflua.Rule
+local function run_as_user(value)
+  if value == "image" then return value end
+  local id = count(1)(value)
+  if not id or id > 0x7fffffff then return nil, 'expected the number of a user other than root, or "image"' end
+  return id
+end
+
 local paths = check.either(check.list(check.text), function(path) return check.list(check.text) { path } end)
 
 -- stylua: ignore
@@ -115,6 +125,10 @@ settings.all = {
   -- A job's own KFLUA_WORKSPACE and KFLUA_OUTPUT mean something else.
   { name = "workspace", value = "CLAIM", rule = check.text, variable = "KFLUA_WORKSPACE_CLAIM",
     help = "The volume claim that holds workspaces on a cluster." },
+  { name = "pod-security", value = "LEVEL", rule = check.one_of("restricted", "none"),
+    help = "restricted makes pods pass that Pod Security level." },
+  { name = "run-as-user", value = "ID", rule = run_as_user, rare = true,
+    help = "The user of restricted pods, or image for the image's own." },
   { name = "run-id", value = "ID", rule = run_id, once = true, help = "Make this run, or resume it." },
   { name = "resume", rule = resume, once = true, help = "Resume your latest run of the script, or --resume=ID." },
   { name = "user", value = "NAME", rule = user, trusted = true, rare = true,

@@ -110,7 +110,8 @@ end
 ---@return table job
 function jobs.submit(manifests)
   local session = Session.current()
-  local job, companions = submitted.sort(session, check.argument("kf.jobs.submit", manifests, check.list(check.table)))
+  manifests = check.argument("kf.jobs.submit", manifests, check.list(check.table))
+  local job, companions = submitted.sort(session, session:secure(manifests))
   local hint
   if job.kind == "PyTorchJob" or job.kind == "TFJob" then hint = "--via jobs" end
   submitted.need_served(session, job, hint)

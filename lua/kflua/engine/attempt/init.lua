@@ -134,7 +134,7 @@ function attempts.new(context, unit, number, options, past)
     facts = step_facts(context, options, unit.index, past or {}),
   }
   attempt.places, attempt.objects = {}, {}
-  attempt.manifests = unit.workload.manifests(attempt)
+  attempt.manifests = context.owner.session:secure(unit.workload.manifests(attempt))
   return attempt
 end
 

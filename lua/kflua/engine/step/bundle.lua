@@ -169,6 +169,22 @@ function Bundle:mounts(run_id, folder)
   return mounts
 end
 
+--- The runtime would make the folders around the files, which only root could then write in. The kubelet makes a subPath
+--- with its volume's mode, so each folder is mounted as one: elsewhere, since a rename cannot cross mounts.
+---@param volume table The emptyDir that the files are mounted in.
+---@return kflua.Mount[]
+function Bundle:folder_mounts(volume)
+  local mounts, seen = {}, {}
+  for path in tables.sorted(self.listing) do
+    local folder = path:match("^(.*)/")
+    if folder and not seen[folder] then
+      seen[folder] = true
+      table.insert(mounts, { volume = volume, path = "/kflua/folders/" .. #mounts, sub_path = folder })
+    end
+  end
+  return mounts
+end
+
 --- The digests of the bundles that each run has uploaded.
 ---@type table<kflua.Owner, table<string, true>>
 local uploaded = setmetatable({}, { __mode = "k" })

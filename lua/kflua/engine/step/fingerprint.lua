@@ -1,5 +1,6 @@
 --- What a step computes, as digests: one of the whole, and one of each part so that a change can be named. This is pure.
 local core = require "kflua.core"
+local naming = require "kflua.record.naming"
 local tables = require "kflua.base.tables"
 
 local fingerprint = {}
@@ -120,7 +121,8 @@ function fingerprint.of_mutation(before, after)
   local function programs(manifest)
     local found = core.object()
     for _, use in ipairs(require("kflua.kube.pods").find(manifest)) do
-      for _, container in ipairs(tables.append(tables.append({}, use.spec.initContainers), use.spec.containers)) do
+      local inits = tables.filter(use.spec.initContainers, function(init) return init.name ~= naming.WORKSPACE_INIT end)
+      for _, container in ipairs(tables.append(inits, use.spec.containers)) do
         local prefix = ("%s/%s/"):format(use.field, container.name)
         found[prefix .. "image"], found[prefix .. "command"] = container.image, container.command
         found[prefix .. "args"], found[prefix .. "envFrom"] = container.args, container.envFrom

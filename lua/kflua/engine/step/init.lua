@@ -282,7 +282,10 @@ end
 ---@param workload kflua.Workload
 ---@return kflua.Handle
 function Step.start_single(run, spec, workload)
-  local companions = spec.companions or function(_) return {} end
+  local function companions(step_context)
+    if not spec.companions then return {} end
+    return run:session():secure(spec.companions(step_context))
+  end
   function spec.sample(step)
     local attempt = attempts.new(step.context, { workload = workload, identity = step.identity }, 1, spec.options)
     return tables.append(companions(step.context), attempt.manifests)

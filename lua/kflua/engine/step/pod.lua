@@ -62,19 +62,20 @@ local function claim_volume(claim, claims)
   return { name = name, persistentVolumeClaim = { claimName = claim } }
 end
 
----@param run_id string
+---@param owner kflua.Owner
 ---@param options table
 ---@param bundle? kflua.Bundle
 ---@param workspace? kflua.Workspace
 ---@return kflua.Mount[]
 ---@return string? workdir
-local function mounts_of(run_id, options, bundle, workspace)
+local function mounts_of(owner, options, bundle, workspace)
   local mounts, claims, workdir = {}, {}, options.workdir
   if (bundle or options.sync) and not workdir then
     workdir = WORKDIR
     mounts[1] = { volume = { name = "kflua-work", emptyDir = core.object() }, path = WORKDIR }
+    if bundle and owner:backend().needs_image then tables.append(mounts, bundle:folder_mounts(mounts[1].volume)) end
   end
-  if bundle then tables.append(mounts, bundle:mounts(run_id, workdir)) end
+  if bundle then tables.append(mounts, bundle:mounts(owner.id, workdir)) end
   if workspace and workspace.claim then
     local volume = claim_volume(workspace.claim, claims)
     table.insert(mounts, { volume = volume, path = workspace.path, sub_path = workspace.folder })
@@ -114,7 +115,7 @@ function pod.template(attempt, extra)
 
   local memory = options.memory
   if type(memory) == "table" then memory = memory[1] end
-  local mounts, workdir = mounts_of(context.owner.id, options, extra.bundle or context.bundle, workspace)
+  local mounts, workdir = mounts_of(context.owner, options, extra.bundle or context.bundle, workspace)
   local spec = pod_builder.build {
     container = { name = "main", image = options.image, command = arguments, env = env, workingDir = workdir },
     requests = { cpu = options.cpu, memory = memory },
@@ -135,6 +136,12 @@ function pod.template(attempt, extra)
         and math.min(math.ceil(options.timeout + (options.start_timeout or START_ALLOWANCE)), 0x7fffffff),
     }),
   }
+  local is_restricted = context.owner.session.settings.pod_security == "restricted"
+  if workspace and workspace.claim and (is_restricted or options.pod) then
+    local merged = options_of.merge_template({ spec = spec }, options.pod or core.object())
+    local init = require("kflua.engine.step.workspace_init")(merged.spec, workspace, is_restricted)
+    if init then spec.initContainers = tables.append({ init }, spec.initContainers) end
+  end
   if not options.pod then return { spec = spec } end
   return options_of.merge_template({ spec = spec }, options.pod)
 end
