@@ -57,6 +57,43 @@ cluster.describe("node", "a submitted job", function()
     end)
   end)
 
+  it("is explained when it is the driver of a run", function()
+    box:ok { "apply", "-f", shell.root .. "/deploy/driver-role.yaml" }
+    box:script 'kf.job { name = "a", command = "true" }'
+    local id = box:json({ "--remote", "--driver-image", "NO IMAGE", "p.lua" }).id
+    expect.exit(box:run { "logs", "-f", id }, 1, ("the driver of run %s cannot start (ImagePull): "):format(id))
+    expect.contains(box:json({ "get", id }).message, "its driver has not started (ImagePull): ")
+  end)
+
+  it("is explained when it is a Trial's, which fails if it cannot start", function()
+    cluster.install_own()
+    local own = cluster.sandbox(client)
+    own.env.KFLUA_START_GRACE = "1s"
+    local controller <close> = cluster.controller(own, "--kind", "Trial")
+    local function trial(run)
+      local ended = 'status.conditions.#(type=="%s")#|#(status=="True")#'
+      local spec =
+        { runSpec = run, primaryContainerName = "work", metricsCollector = { collector = { kind = "StdOut" } } }
+      spec.objective = { type = "minimize", objectiveMetricName = "loss" }
+      spec.successCondition, spec.failureCondition = ended:format("Complete"), ended:format("Failed")
+      client:create { apiVersion = "kubeflow.org/v1beta1", kind = "Trial", metadata = run.metadata, spec = spec }
+    end
+    local function message(name, type)
+      return shell.eventually(name .. " " .. type, function()
+        local found = kf.condition(client:get("trials", name), type)
+        return found and found.message ~= "Trial is running" and found.message
+      end)
+    end
+    local init = { name = "fetch", image = cluster.BUSYBOX, command = { "sh", "-c", "echo no data; exit 7" } }
+    trial(job("t-init", "true", { initContainers = { init } }))
+    trial(job("t-account", "true", { serviceAccountName = "absent" }))
+    trial(job("t-gated", "true", { schedulingGates = { { name = "example.com/gate" } } }))
+    assert.equal("Trial is waiting (Queued: held back by example.com/gate)", message("t-gated", "Running"))
+    expect.contains(message("t-account", "Failed"), "Trial cannot start (ConfigError): ")
+    expect.contains(message("t-init", "Failed"), "init container fetch: exit code 7)\nIts last lines:\n  no data")
+    expect.lacks(controller:stderr(), "warning")
+  end)
+
   it("is followed into a later pod", function()
     local manifest = job("twice", 'trap "exit 1" TERM; echo "in $HOSTNAME"; sleep 600 & wait')
     manifest.spec.backoffLimit = 3

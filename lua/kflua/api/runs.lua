@@ -95,7 +95,7 @@ local function summarize(step, pods, is_driven)
     if outcome == "succeeded" or outcome == "failed" then summary[outcome] = (summary[outcome] or 0) + 1 end
   end
   for i, pod in ipairs(pods) do
-    local status = pod_status.of(pod)
+    local status = Session.current().scripts:pod_status(pod, false, { name = step.name, kind = step.kind })
     summary.pods[i] =
       { name = pod.metadata.name, state = status.state, reason = status.reason, message = status.message }
     -- With no driver to record it, a job's own pod is the latest news.
@@ -138,9 +138,10 @@ function runs.get(id)
       pods[step] = tables.append(pods[step] or {}, { pod })
     end
   end
-  local driver = run.state == "Waiting" and tables.dig(pods, require("kflua.record.naming").DRIVER_STEP, 1)
-  local why, message = driver and pod_status.of(driver).message, nil
-  if why then message = "its driver has not started: " .. why end
+  local message
+  if found.data.driver and not (run.driver or run.finished_at) then
+    message = require("kflua.api.remote_driver").explain(Session.current(), found)
+  end
   return tables.merge(run, {
     message = message,
     params = core.json.decode(found.data.params or "{}"),
@@ -186,6 +187,9 @@ function runs.logs(id, options, fn)
   end
   local function sink(line, label) fn(core.printable(line), label and core.printable(label)) end
   if not checked.follow or found.data.finished then return logs.read(Session.current(), id, checked, sink) end
+  if found.data.driver and found.data.state == "Waiting" then
+    require("kflua.api.remote_driver").await_start(Session.current(), found, id)
+  end
   logs.follow(Session.current(), id, checked, sink, function()
     found = select(2, find(id))
     if is_driven() and not checked.step then return nil end

@@ -30,6 +30,7 @@ local KEYS = {
   restarted_pods = "kflua/restarted-pods",
   curve = "kflua/curve", -- a Trial's reports so far
   stop = "kflua/stop", -- asks a Trial to stop
+  waiting = "kflua/waiting", -- since when a Trial waits, and why
   applied = "kflua/applied",
   node = "kflua/node", -- the process that runs a local object
 }

@@ -85,7 +85,7 @@ return function(options)
       rule("", "pods services", "get list watch create delete"),
       rule("batch", "jobs", "get list watch create delete"),
       rule("", "pods/log configmaps", "get"),
-      rule("", "events", "create"),
+      rule("", "events", "create list watch"),
     })
   )
   local container = {

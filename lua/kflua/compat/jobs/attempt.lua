@@ -65,18 +65,22 @@ end
 ---@param pods table[]
 ---@return kflua.AttemptStatus status
 ---@return kflua.View view
+---@return kflua.StepFacts facts For the lifecycle scripts.
 function job_attempt.status(session, followed, pods)
-  local view = { objects = { followed.job }, gone = {} }
-  view.pods = tables.map(pods, function(pod) return { pod = pod, status = session.scripts:pod_status(pod) } end)
-  table.sort(view.pods, function(a, b) return a.pod.metadata.creationTimestamp < b.pod.metadata.creationTimestamp end)
-  local status = attempt_status.kind(followed.kind)(view)
-  if status.state ~= "Waiting" or status.reason ~= "Starting" then return status, view end
   local owner <close> = JobOwner.new(session, followed.client, followed.job.metadata.name)
-  local events = Delays.new(new_attempt(owner, followed), function() end)
+  local attempt, view = new_attempt(owner, followed), { objects = { followed.job }, gone = {} }
+  view.pods = tables.map(
+    pods,
+    function(pod) return { pod = pod, status = session.scripts:pod_status(pod, false, attempt.facts) } end
+  )
+  table.sort(view.pods, function(a, b) return a.pod.metadata.creationTimestamp < b.pod.metadata.creationTimestamp end)
+  local status = attempt.workload.status(view)
+  if status.state ~= "Waiting" or status.reason ~= "Starting" then return status, view, attempt.facts end
+  local events = Delays.new(attempt, function() end)
   local _ <close> = tables.closer(function() events:close() end)
   events:explain(view) -- it begins to listen
   owner:sync_events()
-  return events:explain(view) or status, view
+  return events:explain(view) or status, view, attempt.facts
 end
 
 ---@param status kflua.Status

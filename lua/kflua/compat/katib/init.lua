@@ -138,7 +138,7 @@ function katib.reconcile_experiment(experiment, owned, now)
   return require("kflua.compat.katib.experiment")(experiment, owned, now, read_template)
 end
 
---- The plan for a Trial. It reads the log of the Trial's primary pods.
+--- The plan for a Trial. It reads the Trial's pods, and the log of the primary ones.
 ---@param trial table
 ---@param run? table What it has running.
 ---@param now number
@@ -148,7 +148,8 @@ function katib.reconcile_trial(trial, run, now)
     trial,
     run,
     now,
-    function() return require("kflua.compat.katib.observe")(Session.current(), trial) end
+    function() return require("kflua.compat.katib.observe")(Session.current(), trial) end,
+    function() return require("kflua.compat.katib.progress")(Session.current(), trial, run, now) end
   )
 end
 

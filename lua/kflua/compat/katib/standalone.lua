@@ -1,25 +1,12 @@
 --- Runs an Experiment as a search of the current run, with no Katib.
 local collector = require "kflua.compat.katib.collector"
-local condition = require "kflua.compat.katib.condition"
 local core = require "kflua.core"
+local kind_of = require "kflua.compat.katib.kind"
 local submit = require "kflua.steps.submit"
 local submitted = require "kflua.engine.step.submitted"
 local tables = require "kflua.base.tables"
 local template = require "kflua.compat.katib.template"
 local terms = require "kflua.compat.katib.search"
-
----@param trial table
----@return kflua.KindScript
-local function kind_of(trial)
-  local spec = trial.spec
-  return {
-    api_version = spec.runSpec.apiVersion,
-    kind = spec.runSpec.kind,
-    state = function(object) return condition.outcome(spec, object) or { state = "Waiting" } end,
-    pod_selector = template.pod_labels,
-    is_lead = function(pod) return template.is_primary(spec, pod) end,
-  }
-end
 
 ---@param run kflua.Run
 ---@param trial table

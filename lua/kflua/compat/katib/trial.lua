@@ -7,6 +7,7 @@ local conditions = require "kflua.controller.conditions"
 local core = require "kflua.core"
 local counter = require("kflua.compat.katib").counter
 local decide = require "kflua.steps.tune.decide"
+local format = require "kflua.base.format"
 local tables = require "kflua.base.tables"
 local template = require "kflua.compat.katib.template"
 
@@ -46,7 +47,7 @@ end
 local function ending_of(spec, outcome, meter)
   local name, detail = spec.objective.objectiveMetricName, ""
   if outcome.message then detail = ". Job message: " .. outcome.message end
-  if outcome.state == "Failed" then return "Failed", "Trial has failed" .. detail end
+  if outcome.state == "Failed" then return "Failed", format.failure("Trial", outcome, "has failed") end
   ---@type any
   local experiment = {
     objective = name,
@@ -58,12 +59,25 @@ local function ending_of(spec, outcome, meter)
     decide.why_no_value(experiment, summary, collector.expectation(spec.metricsCollector, name))
 end
 
+--- Katib has no condition for a wait, so the message of Running tells of it.
+---@param plan kflua.Plan
+---@param annotations table<string, string>
+---@param progress kflua.TrialProgress
+local function show_wait(plan, annotations, progress)
+  local running = tables.filter(plan.status.conditions, function(each) return each.type == "Running" end)[1]
+  running.message, plan.after = "Trial is " .. (progress.waiting or "running"), progress.after
+  if progress.wait == annotations[KEYS.waiting] then return end
+  plan.annotations = tables.merge(plan.annotations, { [KEYS.waiting] = progress.wait or core.null })
+  if progress.waiting then table.insert(plan.events, { reason = "JobWaiting", message = running.message }) end
+end
+
 ---@param trial table
 ---@param run? table
 ---@param now number
 ---@param observe fun(): kflua.Meter
+---@param explain fun(): kflua.TrialProgress
 ---@return kflua.Plan
-return function(trial, run, now, observe)
+return function(trial, run, now, observe, explain)
   local spec, status, annotations = trial.spec, trial.status or {}, trial.metadata.annotations or {}
   local plan = { status = status, events = {}, counts = {} }
   local function set(type, message)
@@ -83,25 +97,33 @@ return function(trial, run, now, observe)
     if core.condition(trial, type) then return clean_up() end
   end
 
-  status.startTime = status.startTime or core.time.format(now)
+  trial.status, status.startTime = status, status.startTime or core.time.format(now)
   set("Created", "Trial is created")
   local stop, is_watched = annotations[KEYS.stop], annotations[KEYS.curve] ~= nil
   if not (run or stop) then
     plan.create = { template.runnable(trial) }
     return plan
   end
-  local meter = Meter.new()
+  local meter, progress = Meter.new(), {}
+  if run and not stop and tables.dig(outcome, "state") ~= "Succeeded" then progress = explain() end
+  if progress.failure and not outcome then
+    status.completionTime = core.time.format(now)
+    conditions.turn_off(status, "Running")
+    set("Failed", format.failure("Trial", progress.failure, "cannot start"))
+    return clean_up()
+  end
   if run and (outcome or stop or is_watched) then meter = observe() end
   local curve = table.concat(tables.map(meter.curves[spec.objective.objectiveMetricName], core.number_text), " ")
   if is_watched and run and curve ~= annotations[KEYS.curve] then plan.annotations = { [KEYS.curve] = curve } end
   if not (outcome or stop) then
     set("Running", "Trial is running")
-    if is_watched then plan.after = WATCH_SECONDS end
+    show_wait(plan, annotations, progress)
+    if is_watched then plan.after = math.min(plan.after or math.huge, WATCH_SECONDS) end
     return plan
   end
   local type, message = stop, "Trial is early stopped"
   if outcome then
-    type, message = ending_of(spec, outcome, meter)
+    type, message = ending_of(spec, tables.merge(outcome, progress.failure), meter)
   elseif stop == "Killed" then
     message = "Its experiment has ended"
   end

@@ -1,0 +1,54 @@
+--- Why the driver of a --remote run is not running. Its Job is explained as any other job is.
+local core = require "kflua.core"
+local errors = require "kflua.base.errors"
+local format = require "kflua.base.format"
+local header = require "kflua.record.header"
+local job_attempt = require "kflua.compat.jobs.attempt"
+local tasks = require "kflua.task"
+
+local remote_driver = {}
+
+---@param session kflua.Session
+---@param found table The run's header.
+---@return kflua.FollowedJob?
+local function find(session, found)
+  local client = session:client()
+  local job = errors.ignore_not_found(client.get, client, { apiVersion = "batch/v1", kind = "Job" }, found.data.driver)
+  if not job then return nil end
+  return { job = job, kind = session.scripts:kind_of(job), client = client }
+end
+
+---@param session kflua.Session
+---@param found table The run's header.
+---@return string?
+function remote_driver.explain(session, found)
+  local followed = find(session, found)
+  if not followed then return nil end
+  local pods = followed.client:list("pods", { selector = followed.kind.pod_selector(followed.job) })
+  local status = job_attempt.status(session, followed, pods)
+  if status.state == "Failed" then return format.failure("its driver", status, "has failed") end
+  if status.state ~= "Waiting" or not status.message then return nil end
+  return format.failure("its driver", status, "has not started")
+end
+
+--- Waits until the driver runs, and says why it does not. Raises "Failed" if it cannot start, or fails without a result.
+---@param session kflua.Session
+---@param found table The run's header.
+---@param id string
+function remote_driver.await_start(session, found, id)
+  local followed = find(session, found)
+  if not followed then return end
+  followed.title = "the driver of run " .. id
+  function followed.is_enough(view)
+    for _, seen in ipairs(view.pods) do
+      if seen.status.state == "Running" then return true end
+    end
+    return false
+  end
+  local ok, outcome, failure = tasks.try(job_attempt.follow, session, followed)
+  if not ok and not core.is_error(outcome, "NotFound") then error(outcome, 0) end -- a cancel deletes it
+  local latest = failure and header.get(session:backend(), id)
+  if latest and not latest.data.finished then error(failure) end
+end
+
+return remote_driver
