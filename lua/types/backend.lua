@@ -69,6 +69,7 @@
 ---@field forward fun(self: kflua.Backend, request: kflua.Request, port: integer): fun(socket: kflua.core.Socket) That serves one connection.
 ---@field check_pod fun(self: kflua.Backend, spec: table): string? Why it cannot run such a pod.
 ---@field workspace fun(self: kflua.Backend, run_id: string, claim?: string): kflua.Workspace?
+---@field runs_pods? fun(self: kflua.Backend): boolean Whether closing it would end any.
 ---@field has_running? fun(self: kflua.Backend, run_id: string): boolean Where jobs depend on their driver's process.
 ---@field peer fun(self: kflua.Backend, service: string, hostname: string, port: integer): string, integer Where a pod is found.
 ---@field close fun(self: kflua.Backend)

@@ -39,13 +39,11 @@ end)
 function outside.configure(given)
   configure = given
   if not session then return end
-  local has_local = false
   for client, asked in pairs(clients) do
-    has_local = has_local or rawget(client, "is_local")
     require("kflua.kube.client").renew(client, function() return Session.current():client(asked.options) end)
   end
   -- Closing the local backend would end the pods that it runs.
-  if not has_local then session:close() end
+  if not session:runs_pods() then session:close() end
   session = nil
 end
 

@@ -125,6 +125,15 @@ function Session:client(options)
   return client
 end
 
+--- Whether this process runs local pods for it.
+---@return boolean
+function Session:runs_pods()
+  for _, backend in ipairs(self.opened) do
+    if backend.runs_pods and backend:runs_pods() then return true end
+  end
+  return false
+end
+
 function Session:close()
   for _, backend in ipairs(self.opened) do
     backend:close()

@@ -69,6 +69,9 @@ function Local.open(settings, log)
   return self
 end
 
+---@return boolean
+function Local:runs_pods() return self.node:is_busy() end
+
 function Local:close()
   for forward in pairs(self.forwards) do
     forward:close()

@@ -226,6 +226,9 @@ function Node:refresh(object)
   return false
 end
 
+---@return boolean
+function Node:is_busy() return next(self.tasks) ~= nil end
+
 --- Pods that were asked to stop get their grace period. The others are killed.
 function Node:close()
   for _, pod in pairs(tables.merge(self.pods)) do
