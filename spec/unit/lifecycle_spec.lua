@@ -34,7 +34,7 @@ local CORPUS = {
   ["out-of-cpu"] = { "Failed", "Preempted", "enough resource: cpu" },
   ["over-container-disk"] = { "Failed", "Error", "5Mi" },
   ["over-empty-dir"] = { "Failed", "Error", "1Mi" },
-  ["restarting"] = { "Waiting" },
+  ["restarting"] = { "Waiting", "Starting" },
   ["start-error"] = { "Failed", "Error", 'its command could not start: exec: "/absent"' },
   ["succeeded"] = { "Succeeded" },
   ["unschedulable"] = { "Waiting", "Unschedulable", "Insufficient cpu" },
@@ -47,7 +47,6 @@ describe("a recorded pod", function()
     it(("%s is %s"):format(name, wanted[2] or wanted[1]), function()
       local status = scripts:pod_status(recorded(name))
       assert.same(status, pod_status.of(recorded(name)))
-      if name == "restarting" then return assert.is_true(status.state == "Waiting" or status.state == "Running") end
       assert.same({ wanted[1], wanted[2] }, { status.state, status.reason })
       if wanted[3] then expect.contains(status.message, wanted[3]) end
     end)

@@ -194,7 +194,7 @@ local function waiting(pod)
   return { state = "Waiting", reason = "Preparing", message = ("its init container %s is running"):format(initializing) }
 end
 
----@type kflua.LifecycleScript[]?
+---@type table[]?
 local stock_scripts
 
 ---@param pod kflua.EndedPod
@@ -203,7 +203,7 @@ local function classify_by_stock(pod)
   stock_scripts = stock_scripts
     or tables.map(core.embedded_names("scripts/lifecycle/classify-"), function(path) return core.embedded(path)() end)
   for _, script in ipairs(stock_scripts) do
-    local answer = script.classify(pod, {})
+    local answer = script.classify(pod)
     if answer then return answer end
   end
   return nil
@@ -250,6 +250,20 @@ function pod_status.of(pod, is_gone, classify)
     return { state = "Running", started_at = started_at }
   end
   return waiting(pod)
+end
+
+--- Whether the kubelet may evict the pods of a Pod or a Job for the disk space that they use.
+---@param manifest table
+---@return boolean
+function pod_status.has_storage_limit(manifest)
+  local spec = dig(manifest, "spec", "template", "spec") or manifest.spec
+  for _, volume in ipairs(dig(spec, "volumes") or {}) do
+    if dig(volume, "emptyDir", "sizeLimit") and volume.emptyDir.medium ~= "Memory" then return true end
+  end
+  for _, container in ipairs(dig(spec, "containers") or {}) do
+    if dig(container, "resources", "limits", "ephemeral-storage") then return true end
+  end
+  return false
 end
 
 ---@param list? string Such as "pods=1,requests.cpu=500m".

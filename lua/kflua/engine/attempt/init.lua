@@ -185,9 +185,13 @@ local function launch_and_follow(attempt, follower, report)
     return { state = "Failed", reason = "StartTimeout", message = message }
   end
   tasks.unwrap(ok, err)
+  local has_storage_limit = #tables.filter(attempt.manifests, pod_status.has_storage_limit) > 0
   attempt.manifests = nil
   follower:attach()
   local ended = follower:await_end(launched, report)
+  if has_storage_limit and ended.state == "Succeeded" then
+    ended = require("kflua.engine.attempt.evictions").failure_of(attempt, follower.view) or ended
+  end
   attempt.is_cut_short = ended.is_cut_short
   follower:drain()
   -- The pods of a submitted object are for its own controller to delete, as soon as it likes.
