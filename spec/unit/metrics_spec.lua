@@ -197,7 +197,7 @@ describe("metrics", function()
     local metrics = read("epoch=1 train loss=0.9 val loss=0.3").latest
     assert.same(
       'it never reported loss: expected x; it did report "train loss", "val loss"',
-      require("kflua.steps.tune.decide").lack({ objective = "loss" }, {}, "x", metrics)
+      require("kflua.steps.tune.decide").why_no_value({ objective = "loss" }, {}, "x", metrics)
     )
   end)
 
