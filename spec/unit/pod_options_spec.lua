@@ -93,6 +93,23 @@ describe("disruptible = false", function()
   end)
 end)
 
+describe("the init container that makes the workspace's folder", function()
+  it("is only for a step that is not root, and runs only a program that its image is known to have", function()
+    local box = sandbox [[kf.job { name = "root", command = "true" }
+      kf.defaults { pod = { spec = { securityContext = { runAsNonRoot = true } } } }
+      kf.job { name = "shell", command = "true" }
+      kf.job { name = "python", command = { "/usr/bin/python3" } }
+      kf.job { name = "venv", command = { "{{workspace}}/venv/bin/python" } }
+      kf.job { name = "path", command = { "python" }, env = { PATH = "{{workspace}}/venv/bin" } }
+      kf.job { name = "other", command = { "/app" } }]]
+    local seen = {}
+    for _, use in ipairs(pods_of(box:json({ "--workspace=w", "p.lua" }).items)) do
+      seen[use.template.metadata.labels["kflua/step"]] = tables.dig(use.spec, "initContainers", 1, "command", 1)
+    end
+    assert.same({ shell = "sh", python = "/usr/bin/python3" }, seen)
+  end)
+end)
+
 describe("Arena's command line", function()
   it("takes -e=A=b, and has Arena's images", function()
     local words = { "submit", "pytorch", "--dry-run", "--name=j", "--image=i", "-e=A=b", "-eB=c", "--tensorboard" }

@@ -24,15 +24,16 @@ local function says_non_root(spec, main)
     or tables.dig(spec, "securityContext", "runAsNonRoot") == true
 end
 
---- An image is only known to have the program that its command begins with.
+--- An image is only known to have the program that its command begins with, and not even that if it may be in the
+--- workspace or among the code, as a virtual environment's Python is.
 ---@param main table
 ---@param is_restricted boolean
 ---@return string[]?
 local function command_for(main, is_restricted)
   local program = tostring(tables.dig(main, "command", 1))
-  local name = program:match("[^/]*$")
+  local name = program:gsub("^/usr/local/bin/", ""):gsub("^/usr/bin/", ""):gsub("^/bin/", "")
   if SHELLS[name] then return { program, "-c", IN_SHELL } end
-  if name:find("^python[%d.]*$") then return { program, "-c", IN_PYTHON } end
+  if name:find("^python[%d.]*$") and not tables.named(main.env, "PATH") then return { program, "-c", IN_PYTHON } end
   if is_restricted then return { "sh", "-c", IN_SHELL } end
 end
 
@@ -46,6 +47,11 @@ return function(spec, workspace, is_restricted)
   local mount = tables.filter(main.volumeMounts, function(each) return each.mountPath == workspace.path end)[1]
   local command = command_for(main, is_restricted)
   if not (mount and command and (is_restricted or says_non_root(spec, main))) then return nil end
+  -- The user's own mounts may hold the image's programs.
+  local mounts = tables.filter(
+    main.volumeMounts,
+    function(each) return not tostring(each.mountPath):find("^/kflua/") end
+  )
   return {
     name = naming.WORKSPACE_INIT,
     image = main.image,
@@ -53,6 +59,6 @@ return function(spec, workspace, is_restricted)
     command = tables.append(command, { CLAIM_PATH .. "/" .. workspace.folder }),
     resources = main.resources, -- a quota may insist on them, and the pod needs no more for it
     securityContext = main.securityContext,
-    volumeMounts = { { name = mount.name, mountPath = CLAIM_PATH } },
+    volumeMounts = tables.append(mounts, { { name = mount.name, mountPath = CLAIM_PATH } }),
   }
 end
