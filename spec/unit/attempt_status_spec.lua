@@ -7,6 +7,7 @@ local RUNNING = { state = "Running", started_at = 10 }
 local SUCCEEDED = { state = "Succeeded", exit_code = 0, output = "1" }
 local CRASHED = { state = "Failed", reason = "Error", message = "exit code 1", exit_code = 1 }
 local EVICTED = { state = "Failed", reason = "Preempted", message = "drained" }
+local UNREAD = { state = "Failed", reason = "Preempted", message = "its pod was gone before its result could be read" }
 
 --- A pod such as "worker-1", as an attempt has seen it.
 local function seen(status, name, outlived_failure)
@@ -55,8 +56,10 @@ describe("the status of a Job's attempt", function()
   it("believes the Job's end only after another look at the pods", function()
     local late = job("j", { type = "Failed", reason = "DeadlineExceeded", message = "too long" })
     assert.same({ { state = "Failed", reason = "Timeout", message = "too long" }, true }, of(late, { seen(RUNNING) }))
-    local complete = of(job("j", { type = "Complete" }), {})
-    assert.same({ "Succeeded", true }, { complete[1].state, complete[2] })
+  end)
+
+  it("is a disruption if the Job is complete and its pod is gone", function()
+    assert.same({ UNREAD, true }, of(job("j", { type = "Complete" }), {}))
   end)
 
   it(
@@ -116,6 +119,14 @@ describe("the status of a group's attempt", function()
     assert.same(SUCCEEDED, rule(view))
   end)
 
+  it("is a disruption if the lead pod is gone, and needs no other finished pod", function()
+    local complete = { type = "Complete" }
+    assert.same(UNREAD, of({ seen(SUCCEEDED, "worker-0") }, { job("chief", complete), job "worker" }))
+    assert.same(RUNNING, of({ seen(RUNNING, "chief-0") }, { job "chief", job("worker", complete) }))
+    local view = { objects = { job("worker", complete) }, gone = {}, pods = { seen(SUCCEEDED, "worker-0") } }
+    assert.same(SUCCEEDED, (attempt_status.group({ worker = 2 }, "worker")(view)))
+  end)
+
   it("blames an eviction for the crashes that follow it", function()
     local status = of { seen(CRASHED, "chief-0"), seen(EVICTED, "worker-1") }
     assert.same({ "Preempted", "worker-1: drained" }, { status.reason, status.message })
@@ -161,6 +172,20 @@ describe("the status of a custom resource's attempt", function()
     assert.same({ "OOMKilled", "a worker failed (no memory)" }, { status.reason, status.message })
     assert.equal("Timeout", of({ state = "Failed", reason = "Timeout" }, pods).reason)
     assert.equal("Error", of({ state = "Failed" }, {}).reason)
+  end)
+
+  it("is a disruption of a step if the pods that succeeded are gone, unless it deletes them itself", function()
+    local function step(object, pods)
+      object.metadata, object.status.state = { uid = "u" }, "Succeeded"
+      return (attempt_status.submitted(kind) { objects = { object }, pods = pods or {}, gone = {} })
+    end
+    local counted = { replicaStatuses = { Chief = { succeeded = 1 } } }
+    assert.same(UNREAD, step { kind = "Job", status = { succeeded = 1 } })
+    assert.same(UNREAD, step { kind = "TFJob", status = counted })
+    assert.equal("1", step({ kind = "TFJob", status = counted }, { seen(SUCCEEDED, "chief-0") }).output)
+    local tidy = { runPolicy = { cleanPodPolicy = "All" } }
+    assert.equal("Succeeded", step({ kind = "TFJob", spec = tidy, status = counted }).state)
+    assert.equal("Succeeded", step({ kind = "Thing", status = {} }).state)
   end)
 
   it("fails if the object is deleted before its end", function()

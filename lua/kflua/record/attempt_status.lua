@@ -21,6 +21,7 @@ local attempt_status = {}
 ---@alias kflua.StatusRule fun(view: kflua.View): kflua.AttemptStatus, boolean?
 
 local STARTING = { state = "Waiting", reason = "Starting" }
+local UNREAD = "its pod was gone before its result could be read"
 
 ---@param message string
 ---@return kflua.AttemptStatus
@@ -41,9 +42,7 @@ local function job_status(view, job)
   end
   if failed and failed.reason == "DriverStopped" and failed.message then return preempted(failed.message) end
   if failed then return preempted("its pod is gone") end
-  if core.condition(job, "Complete") then
-    return { state = "Succeeded", exit_code = 0, message = "its pod is gone, and its outputs with it" }
-  end
+  if core.condition(job, "Complete") then return preempted(UNREAD) end
   if job.spec.suspend then
     local queue, message = tables.dig(job.metadata, "labels", "kueue.x-k8s.io/queue-name"), "its Job is suspended"
     if queue then message = "in the Kueue queue " .. queue end
@@ -86,12 +85,8 @@ end
 ---@param deciding string The role whose success is the group's.
 ---@return kflua.StatusRule
 function attempt_status.group(counts, deciding)
-  local total = 0
-  for _, count in pairs(counts) do
-    total = total + count
-  end
   return function(view)
-    local started, succeeded, failure, waiting, lead, earliest = 0, 0, nil, nil, nil, nil
+    local started, succeeded, failure, waiting, lead, earliest = {}, 0, nil, nil, nil, nil
     for _, seen in ipairs(view.pods) do
       local status, name = seen.status, attempt_status.member_name(seen.pod)
       -- An eviction makes the other pods crash, and a crash makes the Job delete the others. The first is reported.
@@ -101,23 +96,30 @@ function attempt_status.group(counts, deciding)
         failure = tables.merge(status, { message = ("%s: %s"):format(name, status.message), pod = seen.pod })
       end
       if status.state == "Waiting" and (not waiting or waiting.reason == "Starting") then waiting = status end
-      if status.state == "Succeeded" and seen.pod.metadata.labels[KEYS.role] == deciding then
-        succeeded = succeeded + 1
-      end
+      local role = seen.pod.metadata.labels[KEYS.role] or "pod"
+      if status.state == "Succeeded" and role == deciding then succeeded = succeeded + 1 end
       if name == deciding .. "-0" then lead = status end
-      if status.state ~= "Waiting" then started = started + 1 end
+      if status.state ~= "Waiting" then started[role] = (started[role] or 0) + 1 end
       earliest = earliest or status.started_at
     end
     if succeeded >= counts[deciding] then return lead end
     if failure then return failure end
     for _, object in ipairs(view.objects) do
-      local own = object.kind == "Job" and job_status(view, object)
-      if own and (own.state ~= "Succeeded" or object.metadata.labels[KEYS.role] == deciding) then
+      local own, role = object.kind == "Job" and job_status(view, object), object.metadata.labels[KEYS.role]
+      -- Only the lead pod has a result. For the others, their Job's word will do.
+      local is_complete = own and core.condition(object, "Complete")
+      if is_complete and role ~= deciding then
+        started[role] = counts[role]
+      elseif is_complete and lead and lead.state == "Succeeded" then
+        return lead, true
+      elseif own then
         return own, own.state ~= "Waiting"
       end
     end
     if waiting then return waiting end
-    if started < total then return STARTING end
+    for role, count in pairs(counts) do
+      if (started[role] or 0) < count then return STARTING end
+    end
     return { state = "Running", started_at = earliest }
   end
 end
@@ -159,6 +161,34 @@ function attempt_status.kind(kind)
     -- A program that knows nothing of kflua may leave any text in its termination message.
     if result.output and not pcall(core.json.decode, result.output) then result.output = nil end
     return result, true
+  end
+end
+
+--- Whether an object counts pods that have succeeded, and has not been told to delete them.
+---@param object table
+---@return boolean
+local function keeps_succeeded_pods(object)
+  if object.kind == "Job" then return (tables.dig(object, "status", "succeeded") or 0) > 0 end
+  local policy = tables.dig(object, "spec", "runPolicy", "cleanPodPolicy") or tables.dig(object, "spec", "cleanPodPolicy")
+  if policy == "All" then return false end
+  for _, role in pairs(tables.dig(object, "status", "replicaStatuses") or {}) do
+    if (tables.dig(role, "succeeded") or 0) > 0 then return true end
+  end
+  return false
+end
+
+--- A step's outputs and metrics are in its pods, so a success whose pods have been taken away is a disruption.
+---@param kind kflua.KindScript
+---@return kflua.StatusRule
+function attempt_status.submitted(kind)
+  local rule = attempt_status.kind(kind)
+  return function(view)
+    local status, is_doubtful = rule(view)
+    if status.state ~= "Succeeded" or not keeps_succeeded_pods(view.objects[1]) then return status, is_doubtful end
+    for _, seen in ipairs(view.pods) do
+      if seen.status.state == "Succeeded" then return status, is_doubtful end
+    end
+    return preempted(UNREAD), true
   end
 end
 

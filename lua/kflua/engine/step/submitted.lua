@@ -98,7 +98,7 @@ function submitted.workload(run, name, object, manifest, hint, kind)
   local session = run:session()
   kind = kind or session.scripts:kind_of(object) --[[@as kflua.KindScript]]
   submitted.need_served(session, object, hint)
-  local status = attempt_status.kind(kind)
+  local status = attempt_status.submitted(kind)
   if hint then status = expecting_operator(status, math.min(OPERATOR_SECONDS, session.settings.start_grace), hint) end
   return {
     manifests = function(attempt) return { manifest(attempt) } end,
