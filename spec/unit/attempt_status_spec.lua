@@ -188,6 +188,13 @@ describe("the status of a custom resource's attempt", function()
     assert.equal("Succeeded", step({ kind = "Thing", status = {} }).state)
   end)
 
+  it("blames the program for a pod that was deleted after its restarts, unless it was evicted", function()
+    local deleted = tables.merge(seen(EVICTED), { last_try = CRASHED })
+    assert.same(CRASHED, of({ state = "Failed" }, { deleted }))
+    deleted.pod.status = { conditions = { { type = "DisruptionTarget", status = "True" } } }
+    assert.same(EVICTED, of({ state = "Failed" }, { deleted }))
+  end)
+
   it("fails if the object is deleted before its end", function()
     assert.equal("the Thing was deleted", of({ state = "Running" }, {}, { u = true }).message)
     assert.equal("Succeeded", of({ state = "Succeeded" }, {}, { u = true }).state)

@@ -8,7 +8,9 @@ local attempt_status = {}
 
 ---@class kflua.SeenPod
 ---@field pod table
----@field status kflua.AttemptStatus The first one that says it has ended stays.
+---@field status kflua.AttemptStatus The first one that says it has ended stays, until its container is restarted.
+---@field restarts? integer Of its main container.
+---@field last_try? kflua.AttemptStatus How the try before the latest restart ended.
 ---@field gone? boolean
 ---@field outlived_failure? boolean Another pod had failed before anything happened to this one.
 
@@ -138,6 +140,9 @@ function attempt_status.kind(kind)
     local detail, is_running
     for _, seen in ipairs(view.pods) do
       local status = seen.status
+      -- A controller deletes a pod that has restarted too often. That is the program's failure.
+      local is_given_up = own.state == "Failed" and status.reason == "Preempted" and seen.last_try
+      if is_given_up and not core.condition(seen.pod, "DisruptionTarget") then status = seen.last_try end
       is_running = is_running or status.state == "Running"
       local is_lead = not kind.is_lead or kind.is_lead(seen.pod)
       if has_ended and status.state == own.state and (is_lead or own.state == "Failed") then

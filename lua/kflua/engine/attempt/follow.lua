@@ -12,6 +12,7 @@ local tables = require "kflua.base.tables"
 local PODS = resources.known.pods
 local BRIEF_ITEM_SECONDS = 2
 local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events are watched too
+local LAST_LINES_SECONDS = 1 -- for showing the rest of an earlier try's log
 
 ---@class kflua.Follower
 ---@field view kflua.View
@@ -21,6 +22,7 @@ local EVENTS_AFTER = 2 -- seconds of unexplained waiting, after which the events
 ---@field private by_uid table<string, kflua.SeenPod>
 ---@field private positions table<string, integer> The positions of the view's objects, by uid.
 ---@field private pumps table<kflua.SeenPod, kflua.core.Task>
+---@field private tries_read table<kflua.SeenPod, integer> The number of restarts at which each pump began.
 ---@field private open kflua.Closable[]
 ---@field private delays? kflua.Delays
 ---@field private pod_query table
@@ -43,6 +45,24 @@ function Follower:wake()
   self.changed:notify()
 end
 
+--- Under the restart policy OnFailure one pod ends several times, and each try begins anew.
+---@private
+---@param seen kflua.SeenPod
+---@param pod table
+function Follower:note_restart(seen, pod)
+  local main = tables.named(tables.dig(pod, "status", "containerStatuses"), pod_status.main_of(pod))
+  local restarts, ended = tables.dig(main, "restartCount") or 0, tables.dig(main, "lastState", "terminated")
+  if restarts <= seen.restarts then return end
+  seen.restarts, seen.status = restarts, { state = "Waiting", reason = "Starting" }
+  if not ended then return end
+  local before = {
+    metadata = { name = pod.metadata.name, labels = pod.metadata.labels, annotations = pod.metadata.annotations },
+    spec = pod.spec,
+    status = { containerStatuses = { { name = pod_status.main_of(pod), state = { terminated = ended } } } },
+  }
+  seen.last_try = self.owner.session.scripts:pod_status(before, false, self.attempt.facts)
+end
+
 ---@private
 ---@param pod table
 ---@param is_gone? boolean
@@ -57,12 +77,13 @@ function Follower:see_pod(pod, is_gone)
   end
   local seen, scripts, facts = self.by_uid[uid], self.owner.session.scripts, self.attempt.facts
   if not seen then
-    seen = { pod = pod, status = scripts:pod_status(pod, is_gone, facts) }
+    seen = { pod = pod, status = { state = "Waiting", reason = "Starting" }, restarts = 0 }
     self.by_uid[uid], self.view.pods[#self.view.pods + 1] = seen, seen
-  elseif not has_ended(seen.status) then
-    if not seen.pod.metadata.deletionTimestamp then seen.outlived_failure = self.has_failure end
-    seen.status = scripts:pod_status(pod, is_gone, facts)
+  elseif not has_ended(seen.status) and not seen.pod.metadata.deletionTimestamp then
+    seen.outlived_failure = self.has_failure
   end
+  self:note_restart(seen, pod)
+  if not has_ended(seen.status) then seen.status = scripts:pod_status(pod, is_gone, facts) end
   seen.pod, seen.gone = pod, is_gone
   if seen.status.state == "Failed" and seen.status.reason ~= "Preempted" then self.has_failure = true end
 end
@@ -110,7 +131,7 @@ function Follower.new(attempt)
     reader = Reader.new(attempt.context),
     changed = core.signal(),
   }
-  self.by_uid, self.positions, self.pumps, self.open = {}, {}, {}, {}
+  self.by_uid, self.positions, self.pumps, self.tries_read, self.open = {}, {}, {}, {}, {}
   return setmetatable(self, Follower)
 end
 
@@ -196,6 +217,18 @@ function Follower:explain_delay()
   return self.delays:explain(self.view)
 end
 
+--- Lets go of the log of a try that another has followed, and of its metrics.
+---@private
+---@param seen kflua.SeenPod
+function Follower:drop_log(seen)
+  local pump, is_lead = self.pumps[seen], self.attempt.workload.is_lead
+  pump:join(LAST_LINES_SECONDS)
+  pump:cancel()
+  pump:join()
+  self.pumps[seen] = nil
+  if is_lead and is_lead(seen.pod) or #self.view.pods == 1 then self.reader:reset_metrics() end
+end
+
 --- A kubelet serves only a log's latest file, while a follower is carried from one to the next. So an item that is
 --- not over at once is followed too, as far as the driver can spare connections.
 ---@private
@@ -221,7 +254,10 @@ function Follower:read_logs(is_last)
   local workload = self.attempt.workload
   for _, seen in ipairs(self.view.pods) do
     local is_due = is_last or workload.label or self:should_follow_item(seen)
-    if is_due and not self.pumps[seen] and seen.status.state ~= "Waiting" and not seen.gone then
+    local can_read = is_due and seen.status.state ~= "Waiting" and not seen.gone
+    if can_read and self.pumps[seen] and self.tries_read[seen] < seen.restarts then self:drop_log(seen) end
+    if can_read and not self.pumps[seen] then
+      self.tries_read[seen] = seen.restarts
       self.pumps[seen] = core.spawn("child", self.reader.read, self.reader, {
         pod = seen.pod,
         follow = not is_last and not has_ended(seen.status),

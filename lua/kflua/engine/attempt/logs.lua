@@ -72,6 +72,13 @@ function Reader.new(context)
   return setmetatable(self, Reader)
 end
 
+--- Voids the metrics so far, as the program has begun again.
+function Reader:reset_metrics()
+  self.meter, self.scanners = Meter.new(listener_of(self.context)), {}
+  self.metrics, self.ranges = self.meter.latest, self.meter.ranges
+  if self.context.observer.on_reset then self.context.observer.on_reset() end
+end
+
 ---@private
 ---@return kflua.Scanner
 function Reader:new_scanner()
