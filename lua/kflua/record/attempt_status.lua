@@ -12,6 +12,8 @@ local attempt_status = {}
 ---@field restarts? integer Of its main container.
 ---@field last_try? kflua.AttemptStatus How the try before the latest restart ended.
 ---@field gone? boolean
+---@field is_lost? boolean Nobody waits for it any more.
+---@field lost_at? number When, by core.now(), its node is taken to be lost if it has not stopped.
 ---@field outlived_failure? boolean Another pod had failed before anything happened to this one.
 
 ---@class kflua.View

@@ -32,7 +32,7 @@ local LAST_LINES_SECONDS = 1 -- for showing the rest of an earlier try's log
 ---@field private item_timer? kflua.core.Task
 ---@field private follows_item? boolean
 ---@field private dirty boolean
-local Follower = { DRAIN_SECONDS = 60 }
+local Follower = { DRAIN_SECONDS = 60, STOP_MARGIN_SECONDS = 30, CATCH_UP_SECONDS = 30 }
 Follower.__index = Follower
 
 ---@param status kflua.Status
@@ -44,6 +44,20 @@ function Follower:wake()
   self.dirty = true
   self.changed:notify()
 end
+
+--- When a pod that was told to stop should long have done so.
+---@param pod table
+---@param since number
+---@return number
+local function lost_at(pod, since)
+  local grace = tables.dig(pod.metadata, "deletionGracePeriodSeconds")
+    or tables.dig(pod, "spec", "terminationGracePeriodSeconds")
+  return since + (grace or 30) + Follower.STOP_MARGIN_SECONDS
+end
+
+---@param seen kflua.SeenPod
+---@return boolean
+local function may_run(seen) return not seen.gone and not phase.has_ended(seen.pod) end
 
 --- Under the restart policy OnFailure one pod ends several times, and each try begins anew.
 ---@private
@@ -85,6 +99,7 @@ function Follower:see_pod(pod, is_gone)
   self:note_restart(seen, pod)
   if not has_ended(seen.status) then seen.status = scripts:pod_status(pod, is_gone, facts) end
   seen.pod, seen.gone = pod, is_gone
+  if pod.metadata.deletionTimestamp and not seen.lost_at then seen.lost_at = lost_at(pod, core.now()) end
   if seen.status.state == "Failed" and seen.status.reason ~= "Preempted" then self.has_failure = true end
 end
 
@@ -299,13 +314,17 @@ end
 
 --- Waits until none of the attempt's pods can still be running, or their grace has long passed.
 function Follower:await_quiet()
-  local started = core.now()
+  local started, context = core.now(), self.attempt.context
   for _, seen in ipairs(self.view.pods) do
-    local deadline = started + (tables.dig(seen.pod, "spec", "terminationGracePeriodSeconds") or 30) + 30
-    while not seen.gone and core.now() < deadline do
-      if phase.has_ended(seen.pod) then break end
+    while may_run(seen) and not seen.is_lost do
       if self.failure then error(self.failure, 0) end
-      self.changed:wait(deadline - core.now())
+      local left = (seen.lost_at or lost_at(seen.pod, started)) - core.now()
+      if left > 0 then
+        self.changed:wait(left)
+      else
+        seen.is_lost = true
+        context.log:write("warn", ("%s: the pod %s has not stopped; going on"):format(context.name, seen.pod.metadata.name))
+      end
     end
   end
 end

@@ -16,12 +16,14 @@ local tidying = require "kflua.engine.attempt.tidy"
 local attempts = {}
 
 local ITEM_TAIL_LINES = 3 -- of an item that succeeded: there may be 100,000
+local TIMEOUTS = tables.set "Timeout StartTimeout"
 
 --- Hears what a step's attempts report. A search has one for each trial.
 ---@class kflua.Observer
 ---@field objective? string A metric that is looked for.
 ---@field find_metrics? fun(line: string): any[]? In place of the usual spellings.
 ---@field on_metric? fun(name: string, value: number)
+---@field stop_grace? integer Seconds that a cancelled attempt has after SIGTERM, unless its pod has chosen.
 ---@field on_reset? fun() The reports so far are void, as when another attempt begins.
 
 --- All that an attempt has of its step and its run.
@@ -249,15 +251,18 @@ local function run_one(context, unit, attempt, past)
   end
 
   local position, tidy = record:add(entry), tidying.after(attempt, follower.view, entry.result, entry.retry ~= nil)
-  if unit.defer and ok and not entry.retry then
+  local must_stop = entry.result.state == "Cancelled" or TIMEOUTS[entry.result.reason]
+  if unit.defer and ok and not entry.retry and not must_stop then
     unit.defer(position, tidy)
     return entry
   end
   core.shield(tasks.GRACE, function()
     record:flush(position)
+    if must_stop then require("kflua.engine.attempt.stop")(attempt, follower.view) end
     tidy()
   end)
   context.on_ended(entry.result)
+  if must_stop then core.shield(math.huge, follower.await_quiet, follower) end -- which has a bound of its own
   tasks.unwrap(ok, err)
   if entry.retry then follower:await_quiet() end
   return entry

@@ -44,6 +44,7 @@ local function follow(tuning, trial, handle)
     if not trial.curve or #trial.curve == length then return end
     if not decide.should_stop(experiment, tuning.trials, trial, #trial.curve) then return end
     seen.is_stopped, seen.summary = true, meter:summary(name)
+    observer.stop_grace = 1 -- its work is not wanted, and the next trial waits for its resources
     handle:cancel()
   end
   handle_of.step_of(handle):set_observer(observer)
