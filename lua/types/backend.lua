@@ -53,6 +53,7 @@
 
 ---@class kflua.Backend
 ---@field name "cluster"|"local"
+---@field outages? kflua.Outages Of a cluster.
 ---@field title string For messages.
 ---@field namespace string The default one.
 ---@field parallelism integer The default for a fan-out.

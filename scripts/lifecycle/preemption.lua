@@ -5,9 +5,10 @@
 return {
   decide = function(attempt, step)
     if attempt.reason ~= "Preempted" then return nil end
-    local spent = 0
+    -- A Job replaces its pod by itself, so one attempt may have had several.
+    local spent = (attempt.preemptions or 1) - 1
     for _, earlier in ipairs(step.history) do
-      if earlier.reason == "Preempted" then spent = spent + 1 end
+      if earlier.reason == "Preempted" then spent = spent + (earlier.preemptions or 1) end
     end
     return { action = spent < step.preemptions and "retry" or "fail", free = true }
   end,

@@ -18,11 +18,12 @@ Cluster.__index = Cluster
 ---@param log kflua.Log
 ---@return kflua.Cluster
 function Cluster.open(config, settings, log)
-  local connection, address = connect(config, settings, log)
+  local connection, address, outages = connect(config, settings, log)
   local namespace = settings.namespace or config.namespace
   return setmetatable({
     connection = connection,
     title = address,
+    outages = outages,
     namespace = namespace,
     log = log,
     request_timeout = settings.request_timeout,

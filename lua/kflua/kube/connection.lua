@@ -23,8 +23,9 @@ end
 ---@param address string
 ---@param settings kflua.ConnectionOptions
 ---@param log kflua.Log
+---@param outages kflua.Outages It is kept up to date.
 ---@return fun(event: string, ...: any)
-local function reporter(address, settings, log)
+local function reporter(address, settings, log, outages)
   return function(event, ...)
     if event == "request" then
       log:write("debug", ("%s %s: %s"):format(...))
@@ -34,6 +35,7 @@ local function reporter(address, settings, log)
       local patience = format.duration(settings.outage_timeout)
       log:write("warn", ("cannot reach %s (%s); waiting for up to %s"):format(address, ..., patience))
     else
+      outages.seconds, outages.ended_at = outages.seconds + ..., core.now()
       log:write("info", ("%s is back after %s"):format(address, format.duration(...)))
     end
   end
@@ -58,6 +60,11 @@ local function recover(connection, request, err)
   if require("kflua.kube.subset").holds(wanted, live) then return live end
 end
 
+--- The outages that are over.
+---@class kflua.Outages
+---@field seconds number Of all of them together.
+---@field ended_at? number The latest, by core.now().
+
 ---@class kflua.ConnectionOptions
 ---@field request_rate number
 ---@field request_timeout number
@@ -70,6 +77,7 @@ end
 ---@param log kflua.Log
 ---@return kflua.core.Connection
 ---@return string address
+---@return kflua.Outages
 return function(config, settings, log)
   local login = Login.new(config)
   local scheme, authority, prefix = config.server:match("^(%a+://)([^/]*)(.*)$")
@@ -83,6 +91,7 @@ return function(config, settings, log)
     base, http.connect_to = ("https://%s:%s%s"):format(server_name, port, prefix), ("::%s:%s"):format(host, port)
     headers = tables.append({ "Host: " .. authority }, headers)
   end
+  local outages = { seconds = 0 }
   local connection = core.kube.connection {
     address = address,
     base = base,
@@ -97,8 +106,8 @@ return function(config, settings, log)
     new_session = function(credential)
       return core.http_session(tables.merge(http, { certificate = credential.certificate, key = credential.key }))
     end,
-    report = reporter(address, settings --[[@as kflua.ConnectionOptions]], log),
+    report = reporter(address, settings --[[@as kflua.ConnectionOptions]], log, outages),
     recover = recover,
   }
-  return connection, address
+  return connection, address, outages
 end

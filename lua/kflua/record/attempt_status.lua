@@ -34,6 +34,41 @@ local function preempted(message) return { state = "Failed", reason = "Preempted
 ---@type kflua.StatusRule
 function attempt_status.pod(view) return view.pods[1].status end
 
+--- Whether another pod has been made since this one was deleted.
+---@param view kflua.View
+---@param deleted kflua.SeenPod
+---@return boolean
+function attempt_status.is_replaced(view, deleted)
+  local metadata = deleted.pod.metadata
+  local since = core.time.parse(metadata.deletionTimestamp) - (tables.dig(metadata, "deletionGracePeriodSeconds") or 0)
+  for _, seen in ipairs(view.pods) do
+    local created = tables.dig(seen.pod.metadata, "creationTimestamp")
+    local is_live = created and seen.status.reason ~= "Preempted"
+    if is_live and seen ~= deleted and core.time.parse(created) >= since then return true end
+  end
+  return false
+end
+
+--- How often an attempt has been disrupted. Pods that run side by side and are all lost count once.
+---@param view kflua.View
+---@return integer
+---@return string? message Of the latest time.
+function attempt_status.preemptions(view)
+  local by_member, most, message = {}, 0, nil
+  local object = view.objects[1]
+  -- A submitted object's controller may delete pods for reasons of its own. kflua's Jobs carry the rule to ignore them.
+  local counts_deletions = tables.dig(object, "spec", "podFailurePolicy") ~= nil
+  for _, seen in ipairs(view.pods) do
+    if seen.status.reason == "Preempted" and (counts_deletions or core.condition(seen.pod, "DisruptionTarget")) then
+      local member = seen.pod.metadata.generateName or seen.pod.metadata.name
+      by_member[member], message = (by_member[member] or 0) + 1, seen.status.message
+      most = math.max(most, by_member[member])
+    end
+  end
+  if most == 0 or tables.dig(object, "spec", "completionMode") == "Indexed" then return most, message end
+  return math.ceil(most / math.max(tables.dig(object, "spec", "parallelism") or 1, 1)), message
+end
+
 --- What a Job says where its pods say nothing.
 ---@param view kflua.View
 ---@param job table

@@ -3,6 +3,7 @@ local phase = require "kflua.base.phase"
 local errors = require "kflua.base.errors"
 local KEYS = require "kflua.base.labels"
 local Reader = require "kflua.engine.attempt.logs"
+local attempt_status = require "kflua.record.attempt_status"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
 local pod_status = require "kflua.kube.pod_status"
@@ -32,6 +33,8 @@ local LAST_LINES_SECONDS = 1 -- for showing the rest of an earlier try's log
 ---@field private item_timer? kflua.core.Task
 ---@field private follows_item? boolean
 ---@field private dirty boolean
+---@field private outages kflua.Outages
+---@field private outage_seconds_before number Of those before the attempt began.
 local Follower = { DRAIN_SECONDS = 60, STOP_MARGIN_SECONDS = 30, CATCH_UP_SECONDS = 30 }
 Follower.__index = Follower
 
@@ -147,6 +150,8 @@ function Follower.new(attempt)
     changed = core.signal(),
   }
   self.by_uid, self.positions, self.pumps, self.tries_read, self.open = {}, {}, {}, {}, {}
+  self.outages = self.owner:backend().outages or { seconds = 0 }
+  self.outage_seconds_before = self.outages.seconds
   return setmetatable(self, Follower)
 end
 
@@ -329,9 +334,13 @@ function Follower:await_quiet()
   end
 end
 
+--- What an attempt's limits go by. Its times are those of Follower:now().
 ---@class kflua.Clock
 ---@field launched number
----@field running? number
+---@field read_at number
+---@field ran? number Seconds, since its program last began.
+---@field started_at? number That beginning, by the node.
+---@field waiting_since? number Nil while it runs.
 ---@field waits? { reason: string, since: number } The latest wait that had a cause.
 
 --- Asks the lifecycle scripts about a wait.
@@ -341,51 +350,95 @@ end
 ---@return kflua.AttemptStatus? failure
 ---@return number after
 function Follower:judge_wait(status, clock)
-  local reason, since, pod = status.reason or "Starting", clock.launched, nil
+  local reason, since, pod = status.reason or "Starting", clock.waiting_since or self:now(), nil
   if reason ~= "Starting" then -- which a pod also is between two tries of a pull
-    if tables.dig(clock.waits, "reason") ~= reason then clock.waits = { reason = reason, since = core.now() } end
+    if tables.dig(clock.waits, "reason") ~= reason then clock.waits = { reason = reason, since = self:now() } end
     since = clock.waits.since
   end
   for _, seen in ipairs(self.view.pods) do
     if seen.status == status or not pod and seen.status.state == "Waiting" then pod = seen.pod end
   end
-  local wait = { reason = reason, message = status.message, seconds = core.now() - since, pod = pod }
+  local wait = { reason = reason, message = status.message, seconds = self:now() - since, pod = pod }
   wait.hopeless = status.hopeless
   return self.owner.session.scripts:judge_wait(wait, self.attempt.facts)
+end
+
+--- A time that leaves out the API server's outages.
+---@private
+---@return number
+function Follower:now() return core.now() - self.outages.seconds end
+
+---@private
+---@param clock kflua.Clock
+---@param status kflua.AttemptStatus
+function Follower:advance(clock, status)
+  local now = self:now()
+  if not clock.waiting_since then clock.ran = clock.ran + now - clock.read_at end
+  clock.read_at = now
+  if status.state == "Running" then
+    if not clock.ran or status.started_at ~= clock.started_at then clock.ran = 0 end
+    if self.attempt.is_old and status.started_at and not clock.started_at then -- it began under an earlier driver
+      clock.ran = math.max(core.time.now() - status.started_at, 0)
+    end
+    clock.started_at, clock.waiting_since = status.started_at, nil
+  elseif status.state == "Waiting" then
+    if status.reason == "Queued" or status.reason == "Preempted" then clock.ran = nil end
+    -- Between a pod's end and its owner's, or between a container's tries, nothing is being waited for.
+    if not (clock.ran and status.reason == "Starting") then clock.waiting_since = clock.waiting_since or now end
+  end
 end
 
 --- The next limit that this status will run into.
 ---@private
 ---@param status kflua.AttemptStatus
 ---@param clock kflua.Clock
----@return number deadline
+---@return number deadline By core.now().
 ---@return kflua.AttemptStatus? failure
 function Follower:limit(status, clock)
   local options, deadline, failure = self.attempt.options, math.huge, nil
-  local function consider(time, reason, message)
+  local settings = self.owner.session.settings
+  -- After an outage, what the server says of a pod is old until its kubelet has caught up.
+  local caught_up = (self.outages.ended_at or -math.huge) + Follower.CATCH_UP_SECONDS
+  local function fail_at(time, reason, message)
     if time < deadline then
       deadline, failure = time, { state = "Failed", reason = reason, message = message, started_at = status.started_at }
     end
   end
-  if clock.running and options.timeout then
-    consider(clock.running + options.timeout, "Timeout", "it ran for longer than " .. format.duration(options.timeout))
-  elseif not clock.running and options.start_timeout then
+  local function consider(time, reason, message)
+    fail_at(math.max(time + self.outages.seconds, caught_up), reason, message)
+  end
+  if not clock.waiting_since and options.timeout then
+    local message = "it ran for longer than " .. format.duration(options.timeout)
+    consider(clock.read_at + options.timeout - clock.ran, "Timeout", message)
+  elseif clock.waiting_since and options.start_timeout then
     local message = ("it did not start within %s (%s)"):format(
       format.duration(options.start_timeout),
       status.message or status.reason
     )
-    consider(clock.launched + options.start_timeout, "StartTimeout", message)
+    consider(clock.waiting_since + options.start_timeout, "StartTimeout", message)
   end
   if status.overdue then consider(clock.launched + status.overdue.after, "ConfigError", status.overdue.message) end
   if status.state == "Waiting" then
     local given_up, after = self:judge_wait(status, clock)
+    local time = core.now() + after
+    if given_up and not status.hopeless then time = math.max(time, caught_up) end
     -- With no failure, the deadline is only when to ask again.
-    if given_up or core.now() + after < deadline then
-      deadline, failure = core.now() + after, given_up
+    if time < deadline or given_up and time <= core.now() then
+      deadline, failure = time, given_up
     end
   else
     clock.waits = nil
   end
+  if not self.attempt.context.record then return deadline, failure end -- a job with no run has no next attempt
+  -- A controller may wait for a pod to fail before it replaces it, and on a lost node that never happens.
+  for _, seen in ipairs(self.view.pods) do
+    if seen.lost_at and may_run(seen) and status.reason ~= "Queued" and not attempt_status.is_replaced(self.view, seen) then
+      local message = ("its pod %s was deleted and has not stopped, so its node is taken to be lost")
+      fail_at(math.max(seen.lost_at, caught_up), "Preempted", message:format(seen.pod.metadata.name))
+    end
+  end
+  local count, latest = attempt_status.preemptions(self.view)
+  if count > settings.preemptions and status.state == "Waiting" then fail_at(0, "Preempted", latest) end
   return deadline, failure
 end
 
@@ -393,7 +446,9 @@ end
 ---@param report fun(status: kflua.Status)
 ---@return kflua.AttemptStatus
 function Follower:await_end(launched, report)
-  local clock, is_fresh, confirm_at = { launched = launched }, false, core.now() + EVENTS_AFTER
+  launched = launched - self.outage_seconds_before
+  local clock = { launched = launched, read_at = launched, waiting_since = launched }
+  local is_fresh, confirm_at = false, core.now() + EVENTS_AFTER
   while true do
     if core.now() >= confirm_at then
       confirm_at = math.huge
@@ -402,14 +457,10 @@ function Follower:await_end(launched, report)
     if self.failure then error(self.failure, 0) end
     self.dirty = false
     local status, is_doubtful = self.attempt.workload.status(self.view)
-    if status.state == "Waiting" and status.reason == "Starting" then
-      if confirm_at == math.huge then status = self:explain_delay() or status end
-    elseif status.state == "Running" and not clock.running then
-      clock.running = core.now()
-      if self.attempt.is_old and status.started_at then -- it began under an earlier driver
-        clock.running = clock.running - math.max(core.time.now() - status.started_at, 0)
-      end
+    if status.state == "Waiting" and status.reason == "Starting" and confirm_at == math.huge then
+      status = self:explain_delay() or status
     end
+    self:advance(clock, status)
     self:read_logs(false)
     local deadline, failure = self:limit(status, clock)
     if failure and not has_ended(status) and core.now() >= deadline then

@@ -3,6 +3,7 @@ local options_of = require "kflua.engine.options"
 local Scripts = require "kflua.session.scripts"
 local Semaphore = require "kflua.task.semaphore"
 local Follower = require "kflua.engine.attempt.follow"
+local attempt_status = require "kflua.record.attempt_status"
 local check = require "kflua.base.check"
 local core = require "kflua.core"
 local format = require "kflua.base.format"
@@ -235,7 +236,9 @@ local function run_one(context, unit, attempt, past)
     entry.result = result_of(attempt, launch_and_follow(attempt, follower, unit.report), follower.reader, created_at)
     entry.result.attempts = #past + 1
     if entry.result.state == "Succeeded" then return end
-    if attempt.is_old and entry.result.reason == "Preempted" then
+    local preemptions = attempt_status.preemptions(follower.view)
+    if preemptions > 1 then entry.result.preemptions = preemptions end
+    if attempt.is_old and entry.result.reason == "Preempted" and preemptions <= 1 then
       -- It was lost along with an earlier driver, so it counts against neither retries nor preemptions.
       entry.retry = { free = true, unwatched = true, at = 0 }
     else
