@@ -103,7 +103,8 @@ describe("a fault in a task of the library", function()
   end)
 
   it("that watches a failed attempt's pods starts no other attempt beside them", function()
-    local follower = Follower.new { context = {}, objects = {} }
+    local follower =
+      Follower.new { context = { owner = require("kflua.record.owner").new(session, "r") }, objects = {} }
     follower.view.pods, follower.failure = { { pod = { status = { phase = "Running" } } } }, "broken on purpose"
     expect_fault(follower.await_quiet, follower)
   end)

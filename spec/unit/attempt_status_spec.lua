@@ -58,9 +58,10 @@ describe("the status of a Job's attempt", function()
     assert.same({ { state = "Failed", reason = "Timeout", message = "too long" }, true }, of(late, { seen(RUNNING) }))
   end)
 
-  it("is a disruption if the Job is complete and its pod is gone", function()
-    assert.same({ UNREAD, true }, of(job("j", { type = "Complete" }), {}))
-  end)
+  it(
+    "is a disruption if the Job is complete and its pod is gone",
+    function() assert.same({ UNREAD, true }, of(job("j", { type = "Complete" }), {})) end
+  )
 
   it(
     "is no success if the Job counts as complete a pod that was evicted",
@@ -162,8 +163,10 @@ describe("the status of a custom resource's attempt", function()
 
   it("takes the output of the lead pod, if that is JSON", function()
     local other = tables.merge(SUCCEEDED, { output = "done" })
-    assert.same(SUCCEEDED, of({ state = "Succeeded" }, { seen(SUCCEEDED, "chief-0"), seen(other, "worker-0") }))
-    assert.same({ state = "Succeeded", exit_code = 0 }, of({ state = "Succeeded" }, { seen(other, "chief-0") }))
+    local lead = seen(SUCCEEDED, "chief-0")
+    local ended = { state = "Succeeded", exit_code = 0, pod = lead.pod }
+    assert.same(tables.merge(ended, { output = "1" }), of({ state = "Succeeded" }, { lead, seen(other, "worker-0") }))
+    assert.same(ended, of({ state = "Succeeded" }, { seen(other, "chief-0") }))
   end)
 
   it("takes the reason for a failure from a pod, unless it is a Timeout", function()
@@ -190,9 +193,9 @@ describe("the status of a custom resource's attempt", function()
 
   it("blames the program for a pod that was deleted after its restarts, unless it was evicted", function()
     local deleted = tables.merge(seen(EVICTED), { last_try = CRASHED })
-    assert.same(CRASHED, of({ state = "Failed" }, { deleted }))
+    assert.same(tables.merge(CRASHED, { pod = deleted.pod }), of({ state = "Failed" }, { deleted }))
     deleted.pod.status = { conditions = { { type = "DisruptionTarget", status = "True" } } }
-    assert.same(EVICTED, of({ state = "Failed" }, { deleted }))
+    assert.same(tables.merge(EVICTED, { pod = deleted.pod }), of({ state = "Failed" }, { deleted }))
   end)
 
   it("fails if the object is deleted before its end", function()

@@ -211,7 +211,8 @@ end
 ---@return boolean
 local function keeps_succeeded_pods(object)
   if object.kind == "Job" then return (tables.dig(object, "status", "succeeded") or 0) > 0 end
-  local policy = tables.dig(object, "spec", "runPolicy", "cleanPodPolicy") or tables.dig(object, "spec", "cleanPodPolicy")
+  local policy = tables.dig(object, "spec", "runPolicy", "cleanPodPolicy")
+    or tables.dig(object, "spec", "cleanPodPolicy")
   if policy == "All" then return false end
   for _, role in pairs(tables.dig(object, "status", "replicaStatuses") or {}) do
     if (tables.dig(role, "succeeded") or 0) > 0 then return true end

@@ -328,7 +328,10 @@ function Follower:await_quiet()
         self.changed:wait(left)
       else
         seen.is_lost = true
-        context.log:write("warn", ("%s: the pod %s has not stopped; going on"):format(context.name, seen.pod.metadata.name))
+        context.log:write(
+          "warn",
+          ("%s: the pod %s has not stopped; going on"):format(context.name, seen.pod.metadata.name)
+        )
       end
     end
   end
@@ -432,8 +435,13 @@ function Follower:limit(status, clock)
   if not self.attempt.context.record then return deadline, failure end -- a job with no run has no next attempt
   -- A controller may wait for a pod to fail before it replaces it, and on a lost node that never happens.
   for _, seen in ipairs(self.view.pods) do
-    if seen.lost_at and may_run(seen) and status.reason ~= "Queued" and not attempt_status.is_replaced(self.view, seen) then
-      local message = ("its pod %s was deleted and has not stopped, so its node is taken to be lost")
+    if
+      seen.lost_at
+      and may_run(seen)
+      and status.reason ~= "Queued"
+      and not attempt_status.is_replaced(self.view, seen)
+    then
+      local message = "its pod %s was deleted and has not stopped, so its node is taken to be lost"
       fail_at(math.max(seen.lost_at, caught_up), "Preempted", message:format(seen.pod.metadata.name))
     end
   end

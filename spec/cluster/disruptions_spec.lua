@@ -1,0 +1,139 @@
+-- What a step's clocks count, and what becomes of pods that are disrupted, restarted or stopped.
+local Follower = require "kflua.engine.attempt.follow"
+local cluster = require "spec.support.cluster"
+local expect = require "spec.support.expect"
+local kf = require "kflua"
+local proxy = require "spec.support.proxy"
+local shell = require "spec.support.shell"
+local tables = require "kflua.base.tables"
+
+cluster.describe("node", "a step", function()
+  local client, options
+  local margin, catch_up = Follower.STOP_MARGIN_SECONDS, Follower.CATCH_UP_SECONDS
+
+  before_each(function()
+    client = cluster.namespace()
+    options = { kubeconfig = cluster.kubeconfig, namespace = client.namespace, image = cluster.BUSYBOX }
+  end)
+
+  after_each(function()
+    Follower.STOP_MARGIN_SECONDS, Follower.CATCH_UP_SECONDS = margin, catch_up
+    client:delete("namespace", client.namespace)
+  end)
+
+  --- A job whose pods no kubelet has, so that the spec writes their statuses.
+  local function unscheduled(given)
+    return kf.job(tables.merge({ name = "j", command = "true", scheduler = "none" }, given))
+  end
+
+  local function next_pod()
+    return shell.eventually("a new pod", function()
+      for _, pod in ipairs(client:list("pods")) do
+        if pod.status.phase == "Pending" and not pod.metadata.deletionTimestamp then return pod.metadata.name end
+      end
+    end)
+  end
+
+  local function set_status(name, status) client:patch("pod", name, { status = status }, { subresource = "status" }) end
+
+  local function start(step)
+    local name = next_pod()
+    set_status(name, { phase = "Running" })
+    shell.eventually("it to run", function() return step:status().state ~= "Waiting" end)
+    return name
+  end
+
+  local function await_reason(step, reason)
+    shell.eventually(reason, function() return step:status().reason == reason end)
+  end
+
+  it("has the result and the log of the try that ended its pod", function()
+    local script = "if [ -e /s/x ]; then echo acc=0.9; echo 2 >/dev/termination-log; "
+      .. "else touch /s/x; echo acc=0.1 loss=5; sleep 2; exit 1; fi"
+    local mounts = { { name = "s", mountPath = "/s" } }
+    local main = { name = "main", image = cluster.BUSYBOX, command = { "sh", "-c", script }, volumeMounts = mounts }
+    local volumes = { { name = "s", emptyDir = kf.json.decode("{}") } }
+    local template = { spec = { restartPolicy = "OnFailure", containers = { main }, volumes = volumes } }
+    kf.run(options, function()
+      local job =
+        { apiVersion = "batch/v1", kind = "Job", metadata = { name = "twice" }, spec = { template = template } }
+      local result = kf.submit(job):wait()
+      assert.same({ { acc = 0.9 }, "acc=0.9\n", 2 }, { result.metrics, result.log_tail, result.outputs })
+    end)
+  end)
+
+  it("is Cancelled only once its container has stopped, and gives it a short grace", function()
+    kf.run(options, function()
+      local step = kf.job { name = "deaf", command = "trap '' TERM; sleep 600" }
+      shell.eventually("it to run", function() return step:status().state == "Running" end)
+      step:cancel()
+      local deleted = client:wait("pod", client:list("pods")[1].metadata.name, {
+        test = function(pod) return pod.metadata.deletionTimestamp end,
+      })
+      assert.same({ 5, "Cancelled" }, { deleted.metadata.deletionGracePeriodSeconds, step:settle().state })
+      for _, pod in ipairs(client:list("pods")) do
+        assert.is_nil(pod.status.containerStatuses[1].state.running)
+      end
+    end)
+  end)
+
+  it("does not time out in a queue, and does once it runs again", function()
+    kf.run(options, function()
+      local step = unscheduled { timeout = 4 }
+      local name, job = next_pod(), client:list("jobs")[1].metadata.name
+      set_status(name, { phase = "Running" })
+      client:patch("job", job, { spec = { suspend = true } })
+      await_reason(step, "Queued")
+      expect.raises("Timeout", "", kf.timeout, 4.5, step.settle, step)
+      client:patch("job", job, { spec = { suspend = false } })
+      start(step)
+      assert.equal("Timeout", step:settle().reason)
+    end)
+  end)
+
+  it("does not time out because of an outage", function()
+    local front <close> = proxy.start()
+    local kubeconfig = proxy.kubeconfig(shell.sandbox(), { server = front.url })
+    kf.run(tables.merge(options, { kubeconfig = kubeconfig }), function()
+      local step = unscheduled { timeout = 4 }
+      local name, refusals = start(step), {}
+      for i = 1, 1000 do
+        refusals[i] = 503
+      end
+      front.set { replies = refusals }
+      local request = kf.spawn(function() kf.client():list("pods") end)
+      expect.raises("Timeout", "", kf.timeout, 4.5, step.settle, step)
+      front.set {}
+      request:wait()
+      expect.raises("Timeout", "", kf.timeout, 2, step.settle, step) -- the kubelet has not caught up
+      set_status(name, { phase = "Succeeded" })
+      assert.equal("Succeeded", step:settle().state)
+    end)
+  end)
+
+  it("replaces a lost node's pod, and does not wait for ever for one to stop", function()
+    Follower.STOP_MARGIN_SECONDS = 0
+    kf.run(options, function()
+      local spec = { nodeName = "lost", terminationGracePeriodSeconds = 1 }
+      local step, said = unscheduled { pod = { spec = spec } }, nil
+      kf.on("step.retrying", function(event) said = event.message end)
+      client:delete("pod", start(step))
+      assert.equal("2", client:get("pod", next_pod()).metadata.labels["kflua/attempt"])
+      step:cancel()
+      assert.equal("Cancelled", step:settle().state)
+      expect.contains(said, "its node is taken to be lost")
+    end)
+  end)
+
+  it("fails once its Job has lost more pods than `preemptions`", function()
+    kf.run(tables.merge(options, { preemptions = 1 }), function()
+      local step = unscheduled()
+      for i = 1, 2 do
+        local evicted = { type = "DisruptionTarget", status = "True", message = "drain " .. i }
+        set_status(next_pod(), { phase = "Failed", conditions = { evicted } })
+      end
+      local result = step:settle()
+      assert.same({ "Preempted", "drain 2", 1 }, { result.reason, result.message, result.attempts })
+    end)
+  end)
+end)
