@@ -20,9 +20,14 @@ return {
     return { state = "Waiting" }
   end,
   pod_selector = function(job) return { ["jobset.sigs.k8s.io/jobset-name"] = job.metadata.name } end,
-  is_lead = function(pod)
-    local labels = pod.metadata.labels
-    return labels["jobset.sigs.k8s.io/replicatedjob-name"] == "node"
-      and labels["batch.kubernetes.io/job-completion-index"] == "0"
+  -- The MPI runtimes, such as DeepSpeed's and MLX's, train in a launcher, and their nodes only run sshd.
+  is_lead = function(pod, job)
+    local labels = pod.metadata.labels or {}
+    local role = labels["jobset.sigs.k8s.io/replicatedjob-name"]
+    if role == "launcher" then return true end
+    for _, jobs in ipairs(kf.patch.get(job or {}, "/status/jobsStatus") or {}) do
+      if jobs.name == "launcher" then return false end
+    end
+    return role == "node" and labels["batch.kubernetes.io/job-completion-index"] == "0"
   end,
 }

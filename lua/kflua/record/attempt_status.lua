@@ -181,7 +181,7 @@ function attempt_status.kind(kind)
       local is_given_up = own.state == "Failed" and status.reason == "Preempted" and seen.last_try
       if is_given_up and not core.condition(seen.pod, "DisruptionTarget") then status = seen.last_try end
       is_running = is_running or status.state == "Running"
-      local is_lead = not kind.is_lead or kind.is_lead(seen.pod)
+      local is_lead = not kind.is_lead or kind.is_lead(seen.pod, object)
       if has_ended and status.state == own.state and (is_lead or own.state == "Failed") then
         detail = tables.merge(status, { pod = seen.pod })
       end

@@ -15,6 +15,7 @@ local tables = require "kflua.base.tables"
 ---@class kflua.Scripts
 ---@field private log kflua.Log
 ---@field private found table<string, kflua.Script[]>
+---@field private versioned_kinds? kflua.KindScript[]
 local Scripts = {}
 Scripts.__index = Scripts
 
@@ -28,7 +29,7 @@ local CONTRACTS = {
     { arguments = callable, example = text, aliases = check.list(text), acts_on = check.list(mode) },
   },
   kinds = {
-    { api_version = text, kind = text, state = callable, pod_selector = callable },
+    { api_version = check.either(check.list(text), text), kind = text, state = callable, pod_selector = callable },
     { is_lead = callable, check = callable },
   },
   lifecycle = { {}, { waiting = callable, classify = callable, decide = callable, dispose = callable } },
@@ -129,10 +130,26 @@ function Scripts:values(folder)
   return tables.map(self:list(folder), function(script) return Scripts.load(folder, script) end)
 end
 
+--- The kind scripts. One that covers several API versions is here once for each, in its own order.
+---@return kflua.KindScript[]
+function Scripts:kinds()
+  if self.versioned_kinds then return self.versioned_kinds end
+  local kinds = {}
+  for _, kind in ipairs(self:values("kinds")) do
+    local versions = kind.api_version
+    if type(versions) == "string" then versions = { versions } end
+    for _, version in ipairs(versions) do
+      table.insert(kinds, tables.merge(kind, { api_version = version }))
+    end
+  end
+  self.versioned_kinds = kinds
+  return kinds
+end
+
 ---@param object { apiVersion?: string, kind?: string }
 ---@return kflua.KindScript?
 function Scripts:kind_of(object)
-  for _, kind in ipairs(self:values("kinds")) do
+  for _, kind in ipairs(self:kinds()) do
     if kind.kind == object.kind and kind.api_version == object.apiVersion then return kind end
   end
 end
@@ -273,11 +290,11 @@ function Scripts:configured(folder, entry)
 end
 
 ---@class kflua.KindScript
----@field api_version string
+---@field api_version any A string, or in a script's file a list of them.
 ---@field kind string
 ---@field state fun(object: table): kflua.Status
 ---@field pod_selector fun(object: table): string|table<string, string>|nil
----@field is_lead? fun(pod: table): boolean Whether this pod's log is the job's.
+---@field is_lead? fun(pod: table, object?: table): boolean Whether this pod's log is the job's.
 ---@field check? fun(object: table): string[]?, string[]? What is wrong with a manifest, and what is doubtful.
 
 return Scripts

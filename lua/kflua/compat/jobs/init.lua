@@ -36,12 +36,16 @@ local function served_kinds(type)
     served[resources.api_version(resource) .. resource.kind] = true
   end
   type = type and (ALIASES[type:lower()] or type:lower())
-  local kinds = {}
-  for _, kind in ipairs(session.scripts:values("kinds")) do
+  local kinds, taken = {}, {}
+  for _, kind in ipairs(session.scripts:kinds()) do
     local name = kind.kind:lower()
     known[name] = true
     local is_wanted = not type or name == type or name == type .. "job"
-    if is_wanted and served[kind.api_version .. kind.kind] then table.insert(kinds, kind) end
+    local group_kind = kind.api_version:gsub("[^/]*$", "") .. kind.kind -- each version lists the same objects
+    if is_wanted and served[kind.api_version .. kind.kind] and not taken[group_kind] then
+      taken[group_kind] = true
+      table.insert(kinds, kind)
+    end
   end
   if type and not (known[type] or known[type .. "job"]) then
     error(core.error("Usage", ("no kind script is for '%s'%s"):format(type, check.suggest(type, known))))

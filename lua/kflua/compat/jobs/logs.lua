@@ -12,7 +12,7 @@ local tables = require "kflua.base.tables"
 ---@return boolean
 local function is_wanted(found, pod, instance)
   if instance then return pod.metadata.name == instance end
-  return not found.kind.is_lead or found.kind.is_lead(pod)
+  return not found.kind.is_lead or found.kind.is_lead(pod, found.job)
 end
 
 --- The pod that was named; or else the newest lead pod; or else the only pod.

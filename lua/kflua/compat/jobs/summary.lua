@@ -67,7 +67,8 @@ return function(job, kind, pods, now)
       summary.requestGPUs + use.replicas * gpus_of(use.spec), use.spec.priorityClassName
   end
   summary.instances = tables.map(pods, function(pod)
-    local created, is_chief = core.time.parse(pod.metadata.creationTimestamp), not kind.is_lead or kind.is_lead(pod)
+    local created, is_chief =
+      core.time.parse(pod.metadata.creationTimestamp), not kind.is_lead or kind.is_lead(pod, job)
     if phase.of(pod) == "Running" then summary.allocatedGPUs = summary.allocatedGPUs + gpus_of(pod.spec) end
     if is_chief then summary.chiefName = pod.metadata.name end
     return {

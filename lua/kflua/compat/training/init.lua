@@ -31,9 +31,21 @@ function training.pod_selector(job)
   return { [frameworks.JOB_NAME] = job.metadata.name, [frameworks.OPERATOR] = job.kind:lower() .. "-controller" }
 end
 
+--- The operator marks no pod of a PaddleJob or PyTorchJob that has only Workers. There the first of them leads.
 ---@param pod table
+---@param job? table
 ---@return boolean
-function training.is_lead(pod) return tables.dig(pod.metadata, "labels", frameworks.JOB_ROLE) == "master" end
+function training.is_lead(pod, job)
+  local labels = pod.metadata.labels or {}
+  if labels[frameworks.JOB_ROLE] == "master" then return true end
+  local framework = job and frameworks.of[job.kind]
+  local specs = framework and tables.dig(job, "spec", framework.field)
+  if not specs then return false end
+  for type in pairs(specs) do
+    if type:lower() ~= "worker" then return false end
+  end
+  return labels[frameworks.REPLICA_INDEX] == "0"
+end
 
 --- Whether a cleanPodPolicy deletes a pod, and its service, once the job has ended.
 training.is_cleaned = phase.is_cleaned

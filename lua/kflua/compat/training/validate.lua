@@ -126,12 +126,9 @@ return function(job)
 
   local policy = dig(spec, "runPolicy")
   need_one_of(complain, "spec.runPolicy.cleanPodPolicy", dig(policy, "cleanPodPolicy"), "None Running All")
-  need_one_of(
-    complain,
-    "spec.runPolicy.managedBy",
-    dig(policy, "managedBy"),
-    "kubeflow.org/training-operator kueue.x-k8s.io/multikueue"
-  )
+  local operator = "kubeflow.org/training-operator"
+  if job.apiVersion == "kubeflow.org/v2beta1" then operator = "kubeflow.org/mpi-operator" end
+  need_one_of(complain, "spec.runPolicy.managedBy", dig(policy, "managedBy"), operator .. " kueue.x-k8s.io/multikueue")
   for _, field in ipairs(MOVED) do
     if field ~= "cleanPodPolicy" then need_count(complain, "spec.runPolicy." .. field, dig(policy, field), 0) end
     if dig(spec, field) ~= nil and not (field == "cleanPodPolicy" and job.kind == "MPIJob") then

@@ -281,7 +281,7 @@ function Follower:read_logs(is_last)
       self.pumps[seen] = core.spawn("child", self.reader.read, self.reader, {
         pod = seen.pod,
         follow = not is_last and not has_ended(seen.status),
-        is_lead = not workload.is_lead or workload.is_lead(seen.pod),
+        is_lead = not workload.is_lead or workload.is_lead(seen.pod, self.view.objects[1]),
         label = workload.label and workload.label(seen.pod),
         is_old = self.attempt.is_old,
       })
@@ -296,7 +296,7 @@ function Follower:await_log(seen)
   local pump, context, is_lead = self.pumps[seen], self.attempt.context, self.attempt.workload.is_lead
   if pump:join(Follower.DRAIN_SECONDS) then return end
   self:refresh() -- it lasts as long as an outage does
-  if pump:join(Follower.DRAIN_SECONDS) or is_lead and not is_lead(seen.pod) then return end
+  if pump:join(Follower.DRAIN_SECONDS) or is_lead and not is_lead(seen.pod, self.view.objects[1]) then return end
   self.reader.metrics, self.reader.ranges = {}, {}
   context.log:write("warn", ("%s: its log did not come to an end, so it has no metrics"):format(context.name))
 end

@@ -87,7 +87,7 @@ end
 ---@field manifests fun(attempt: kflua.Attempt): table[]
 ---@field status kflua.StatusRule
 ---@field label? fun(pod: table): string With it, logs are followed and shown under that label.
----@field is_lead? fun(pod: table): boolean
+---@field is_lead? fun(pod: table, object: table): boolean
 ---@field has_controller? boolean Its pods are made and deleted by the controller of a submitted object.
 ---@field pod_selector? fun(object: table): any For pods that do not carry the run's labels.
 ---@field pod_query? table In place of what that selects, for a pod that has no label to be found by.
