@@ -94,7 +94,7 @@
 ---@class kflua.ControllerScript
 ---@field api_version string
 ---@field kind string
----@field owns? kflua.Owned[]|fun(object: table): kflua.Owned[]
+---@field owns? kflua.Owned[]|fun(object: table, settings: table): kflua.Owned[]
 ---@field finalizer? string
 ---@field deleted? fun(object: table): kflua.Sample[] Counters to raise when an object has gone.
 ---@field gauges? fun(object: table): kflua.Sample[] They are summed over all objects.

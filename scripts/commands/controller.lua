@@ -5,10 +5,12 @@ local function print_manifests(args)
   if args.kind[1] or args.no_leader_elect or args.metrics_bind_address then
     error(kf.error("Usage", "--print-manifests rules out --kind, --no-leader-elect and --metrics-bind-address"))
   end
+  local arguments = { "--init-image", args.init_image }
+  if args.gang_scheduler_name then table.insert(arguments, "--gang-scheduler-name=" .. args.gang_scheduler_name) end
   local manifests = kf.controller.manifests {
     namespace = kf.setting("namespace") or "default",
     image = kf.setting("driver-image") or ("kflua:" .. kf.version),
-    arguments = { "--init-image", args.init_image },
+    arguments = arguments,
   }
   kf.show({ apiVersion = "v1", kind = "List", items = manifests }, function() return kf.format.manifests(manifests) end)
 end
@@ -22,6 +24,9 @@ return {
     parser
       :option("--init-image", "Of the init container in which a PyTorch worker waits.", "alpine:3.10")
       :argname("IMAGE")
+    parser
+      :option("--gang-scheduler-name", "Make PodGroups for volcano, or for the scheduler plugins under this name.")
+      :argname("NAME")
     parser:option("--kind", "Only this kind."):argname("KIND"):count("*")
     parser:option("--metrics-bind-address", "Of /metrics and /healthz (default: 127.0.0.1:8080)."):argname("[IP]:PORT")
     parser:flag("--no-leader-elect", "Act without holding the Lease.")
@@ -33,7 +38,11 @@ return {
       kinds = args.kind,
       address = args.metrics_bind_address or "127.0.0.1:8080",
       leader_elect = not args.no_leader_elect,
-      settings = { init_image = args.init_image, cluster_domain = os.getenv("CUSTOM_CLUSTER_DOMAIN") },
+      settings = {
+        init_image = args.init_image,
+        gang_scheduler_name = args.gang_scheduler_name,
+        cluster_domain = os.getenv("CUSTOM_CLUSTER_DOMAIN"),
+      },
     }
   end,
 }

@@ -33,6 +33,18 @@ print(f"reached={len(addresses)} size={os.environ['SIZE']}", flush=True)
 time.sleep(600 if role == "ps" else 0)
 ]]
 
+local ALL_REDUCE = [[
+import os, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+places = torch.zeros(dist.get_world_size(), dtype=torch.int64)
+places[dist.get_rank()] = 10 * (int(os.environ["GROUP_RANK"]) + 1) + int(os.environ["LOCAL_RANK"])
+dist.all_reduce(places)
+if dist.get_rank() == 0:
+    with open(os.environ["KFLUA_OUTPUT"], "w") as output:
+        output.write('{"places": %s}' % places.tolist())
+dist.barrier()
+]]
+
 backends("node", "distributed training", function(world)
   local function train(...)
     local box = world.sandbox():copy("examples/training")
@@ -58,6 +70,16 @@ backends("node", "distributed training", function(world)
       cluster.install_own()
       assert.equal(1, train("--via", "operator").attempts)
       assert.truthy(kf.condition(world.client:list("pytorchjobs")[1], "Succeeded"))
+    end)
+
+    -- Under Python 3.11, PyTorch 1.13 cannot read its own default for --redirects and --tee.
+    it("torchrun starts two processes on each of two nodes, from the variables alone", function()
+      local box = world.sandbox { ["reduce.py"] = ALL_REDUCE }
+      box:script(HOST_USR .. [[print(kf.json.encode(kf.pytorch({
+        name = "run", workers = 2, nproc_per_node = 2, files = { "reduce.py" },
+        command = { "torchrun", "--redirects=1", "--tee=1", "reduce.py" },
+      }):wait().outputs.places))]])
+      assert.equal("[10,11,20,21]\n", expect.exit(box:start({ "p.lua" }):wait(600), 0).stdout)
     end)
 
     it("with no operator, says so", function()

@@ -143,7 +143,7 @@ function Loop:reconcile(object, writer, outcome)
     return writer:change_metadata { finalizers = tables.append(others, { script.finalizer }) }
   end
   local owns = script.owns
-  if type(owns) == "function" then owns = owns(core.copy(object)) end
+  if type(owns) == "function" then owns = owns(core.copy(object), self.host.settings) end
   for _, kind in ipairs(owns or {}) do
     for _, member in tables.sorted(self:cache_of(kind):members(metadata.uid)) do
       owned[#owned + 1] = core.copy(member)

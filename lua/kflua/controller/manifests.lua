@@ -84,6 +84,8 @@ return function(options)
       rule("kubeflow.org", parts, "update"),
       rule("", "pods services", "get list watch create delete"),
       rule("batch", "jobs", "get list watch create delete"),
+      rule("scheduling.volcano.sh", "podgroups", "get list watch create update delete"),
+      rule("scheduling.x-k8s.io", "podgroups", "get list watch create update delete"),
       rule("", "pods/log configmaps", "get"),
       rule("", "events", "create list watch"),
     })

@@ -6,6 +6,7 @@ local check = require "kflua.base.check"
 local context = require "kflua.task.context"
 local core = require "kflua.core"
 local files = require "kflua.base.files"
+local gang = require "kflua.steps.training.gang"
 local options_of = require "kflua.engine.options"
 local pod = require "kflua.engine.step.pod"
 local pods_of = require("kflua.kube.pods").find
@@ -16,7 +17,7 @@ local submit = {}
 
 local RUNS_AS_JOBS = tables.set "PyTorchJob TFJob"
 
-local SCHEMA = { via = check.one_of("jobs", "operator") }
+local SCHEMA = { gang = gang.option, via = check.one_of("jobs", "operator") }
 for name in pairs(tables.set "name retries timeout start_timeout ttl clean_pods labels annotations queue disruptible") do
   SCHEMA[name] = options_of.SHARED[name]
 end
@@ -54,20 +55,6 @@ local function manifest_of(run, job, attempt)
   return manifest
 end
 
---- The step options that do what a training job's run policy asks.
----@param job table
----@return table
-local function run_policy(job)
-  local policy = job.spec.runPolicy or {}
-  return {
-    retries = policy.backoffLimit,
-    timeout = policy.activeDeadlineSeconds,
-    ttl = policy.ttlSecondsAfterFinished,
-    clean_pods = policy.cleanPodPolicy,
-    start_timeout = tonumber(tables.dig(job.metadata, "annotations", KEYS.start_timeout)),
-  }
-end
-
 ---@param run kflua.Run
 ---@param job table
 ---@param options table
@@ -87,11 +74,13 @@ function submit.start(run, job, options, more)
   end
   if options.via == "jobs" then
     if not RUNS_AS_JOBS[job.kind] then core.misuse('via = "jobs" is for a PyTorchJob or a TFJob') end
-    if job.spec.elasticPolicy then core.misuse("an elastic job needs an operator") end
-    local group = require "kflua.steps.training.group"
-    spec.options = tables.merge(run_policy(job), options)
-    return Step.start_single(run, spec, group.workload(group.of_manifest(job), options.name))
+    local groups, as_jobs = require "kflua.steps.training.group", require "kflua.steps.training.manifest"
+    as_jobs.check(job, options, run:session())
+    local group = as_jobs.group(job, options)
+    spec.options, spec.creates = options_of.merge(as_jobs.options(job), options), groups.creates(group)
+    return Step.start_single(run, spec, groups.workload(group, options.name))
   end
+  if options.gang then core.misuse('gang is for via = "jobs"; an operator makes its own PodGroup') end
   spec.creates = { apiVersion = job.apiVersion, kind = job.kind, namespace = job.metadata.namespace }
   local function manifest(attempt) return manifest_of(run, job, attempt) end
   local hint

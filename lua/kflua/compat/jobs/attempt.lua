@@ -49,7 +49,7 @@ local function new_attempt(owner, followed)
   if followed.on_line then
     function context.on_line(_, line) followed.on_line(core.printable(line)) end
     function workload.label(pod)
-      if not kind.is_lead or kind.is_lead(pod) then return name end
+      if not kind.is_lead or kind.is_lead(pod, job) then return name end
     end
   end
   local attempt = attempts.new(context, { workload = workload, identity = job.metadata.uid }, 1, context.options)

@@ -16,6 +16,7 @@ local EVENTS = { Succeeded = "Normal", Suspended = "Normal", Failed = "Warning",
 ---@field plan table
 ---@field pods table<string, table> By name, like the services.
 ---@field services table<string, table>
+---@field pod_group? table
 local Pass = {}
 Pass.__index = Pass
 
@@ -24,7 +25,7 @@ Pass.__index = Pass
 ---@param now number
 ---@return kflua.Pass
 function Pass.new(job, owned, now)
-  local status, by_kind = core.copy(job.status) or {}, { Pod = {}, Service = {} }
+  local status, by_kind = core.copy(job.status) or {}, { Pod = {}, Service = {}, PodGroup = {} }
   status.replicaStatuses = status.replicaStatuses or core.object()
   for _, object in ipairs(owned) do
     by_kind[object.kind][object.metadata.name] = object
@@ -37,6 +38,7 @@ function Pass.new(job, owned, now)
     plan = { status = status, create = {}, delete = {}, events = {}, counts = {} },
     pods = by_kind.Pod,
     services = by_kind.Service,
+    pod_group = by_kind.PodGroup[job.metadata.name],
   }, Pass)
 end
 

@@ -4,8 +4,10 @@ local Pass = require "kflua.compat.training.pass"
 local conditions = require "kflua.controller.conditions"
 local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
+local gang = require "kflua.steps.training.gang"
 local members = require "kflua.compat.training.members"
 local phase = require "kflua.base.phase"
+local pod_group = require "kflua.compat.training.pod_group"
 local restarts = require "kflua.compat.training.restarts"
 local tables = require "kflua.base.tables"
 local validate = require "kflua.compat.training.validate"
@@ -24,6 +26,7 @@ local COUNTERS = { Running = "active", Succeeded = "succeeded", Failed = "failed
 ---@param pass kflua.Pass
 local function clean_up(pass)
   local policy, ttl = pass.policy.cleanPodPolicy, pass.policy.ttlSecondsAfterFinished
+  pass:delete(pass.pod_group)
   for name, object in pairs(tables.merge(pass.services, pass.pods)) do
     local pod = pass.pods[name]
     if phase.is_cleaned(policy, not (pod and phase.has_ended(pod))) then
@@ -44,6 +47,7 @@ end
 
 ---@param pass kflua.Pass
 local function suspend(pass)
+  pass:delete(pass.pod_group)
   for _, objects in ipairs { pass.pods, pass.services } do
     for _, object in pairs(objects) do
       pass:delete(object)
@@ -76,12 +80,14 @@ end
 ---@param rules kflua.TrainingRules
 ---@param member kflua.Member
 ---@param lead kflua.Replicas
-local function create_missing(pass, rules, member, lead)
+---@param scheduler? kflua.GangScheduler
+local function create_missing(pass, rules, member, lead, scheduler)
   local name = members.name(member)
   if not pass.services[name] then table.insert(pass.plan.create, members.service(member)) end
   if pass.pods[name] then return end
   local pod = members.pod(member, member.own == lead and member.index == 0)
   rules.prepare(pod, member)
+  if scheduler then gang.join(scheduler, pod, member.job.metadata.name, member.own.role) end
   table.insert(pass.plan.create, pod)
   if member.own.template.spec.restartPolicy then
     pass:event("Warning", "SetPodTemplateRestartPolicy", "The replica spec's restartPolicy replaces the template's")
@@ -124,8 +130,10 @@ local function reconcile_replicas(pass, rules, settings)
   if leading.active and #pass.plan.delete == 0 then pass:set("Running", "is running") end
   enforce_deadlines(pass)
   if pass:is("Failed") then return end
+  local scheduler = pod_group.scheduler(job, settings)
+  pod_group.reconcile(pass, scheduler)
   for _, member in tables.sorted(wanted) do
-    create_missing(pass, rules, member, lead)
+    create_missing(pass, rules, member, lead, scheduler)
   end
   for _, objects in ipairs { pass.pods, pass.services } do
     for name, object in pairs(objects) do
@@ -187,10 +195,17 @@ return function(rules)
   return {
     api_version = frameworks.API_VERSION,
     kind = rules.kind,
-    owns = {
-      { apiVersion = "v1", kind = "Pod", selector = selector, trim = trim },
-      { apiVersion = "v1", kind = "Service", selector = selector, trim = trim },
-    },
+    owns = function(job, settings)
+      local kinds = {
+        { apiVersion = "v1", kind = "Pod", selector = selector, trim = trim },
+        { apiVersion = "v1", kind = "Service", selector = selector, trim = trim },
+      }
+      local scheduler = pod_group.scheduler(job, settings)
+      if scheduler then
+        table.insert(kinds, { apiVersion = scheduler.api_version, kind = "PodGroup", selector = selector })
+      end
+      return kinds
+    end,
     deleted = function(job) return { Pass.counter(job, "deleted") } end,
     reconcile = function(job, owned, now, settings)
       local pass = Pass.new(job, owned, now)

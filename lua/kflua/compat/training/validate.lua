@@ -129,6 +129,8 @@ return function(job)
   local operator = "kubeflow.org/training-operator"
   if job.apiVersion == "kubeflow.org/v2beta1" then operator = "kubeflow.org/mpi-operator" end
   need_one_of(complain, "spec.runPolicy.managedBy", dig(policy, "managedBy"), operator .. " kueue.x-k8s.io/multikueue")
+  local scheduling = "spec.runPolicy.schedulingPolicy."
+  need_count(complain, scheduling .. "minAvailable", dig(policy, "schedulingPolicy", "minAvailable"), 0)
   for _, field in ipairs(MOVED) do
     if field ~= "cleanPodPolicy" then need_count(complain, "spec.runPolicy." .. field, dig(policy, field), 0) end
     if dig(spec, field) ~= nil and not (field == "cleanPodPolicy" and job.kind == "MPIJob") then

@@ -80,6 +80,19 @@ function Follower:note_restart(seen, pod)
   seen.last_try = self.owner.session.scripts:pod_status(before, false, self.attempt.facts)
 end
 
+--- Kueue labels each pod that it takes. Without its pod integration it ignores a pod's queue, and says nothing.
+---@param attempt kflua.Attempt
+---@param pod table
+local function warn_if_unqueued(attempt, pod)
+  local context, labels = attempt.context, pod.metadata.labels or {}
+  local queue = labels["kueue.x-k8s.io/queue-name"]
+  if not queue or labels["kueue.x-k8s.io/managed"] or context.is_unqueued then return end
+  if attempt.workload.pod_selector or context.owner:backend().name == "local" then return end
+  context.is_unqueued = true
+  local message = "%s: Kueue has not taken its pods, so they run outside the queue %s; enable Kueue's pod integration"
+  context.log:write("warn", message:format(context.name, queue))
+end
+
 ---@private
 ---@param pod table
 ---@param is_gone? boolean
@@ -94,6 +107,7 @@ function Follower:see_pod(pod, is_gone)
   end
   local seen, scripts, facts = self.by_uid[uid], self.owner.session.scripts, self.attempt.facts
   if not seen then
+    warn_if_unqueued(self.attempt, pod)
     seen = { pod = pod, status = { state = "Waiting", reason = "Starting" }, restarts = 0 }
     self.by_uid[uid], self.view.pods[#self.view.pods + 1] = seen, seen
   elseif not has_ended(seen.status) and not seen.pod.metadata.deletionTimestamp then

@@ -41,6 +41,7 @@ local TIMEOUTS = tables.set "Timeout StartTimeout"
 ---@field record kflua.Record From when the step has begun.
 ---@field log kflua.Log
 ---@field quota { turn: kflua.Semaphore, wait?: kflua.AttemptStatus } Where the attempts queue while a quota is full.
+---@field is_unqueued? boolean Its pods have got past Kueue, and the user has been told.
 ---@field on_line? fun(label: string, line: string) Shows a line of a log.
 ---@field facts fun(index?: integer): kflua.StepFacts For a script that is asked about what an earlier driver left.
 ---@field on_ended fun(result: kflua.Result)

@@ -1,8 +1,8 @@
 --- Training with nothing installed: an Indexed Job for each role, behind one headless Service.
 local KEYS = require "kflua.base.labels"
 local attempt_status = require "kflua.record.attempt_status"
-local core = require "kflua.core"
 local frameworks = require "kflua.steps.training.frameworks"
+local gang = require "kflua.steps.training.gang"
 local pod = require "kflua.engine.step.pod"
 local tables = require "kflua.base.tables"
 local training_env = require "kflua.steps.training.env"
@@ -23,6 +23,10 @@ local OWN_INDEX = { fieldRef = { fieldPath = "metadata.annotations['batch.kubern
 ---@field roles kflua.Role[]
 ---@field deciding string The role whose success is the group's.
 ---@field processes? string For each node.
+---@field lead_is_enough? boolean The first pod of the deciding role decides alone.
+---@field waits_for_evaluator? boolean
+---@field scheduler? kflua.GangScheduler
+---@field scheduling_policy? table
 
 ---@alias kflua.Locate fun(role: kflua.Role, index: integer): string, integer
 
@@ -70,6 +74,25 @@ end
 
 local VARIABLES = { PyTorchJob = pytorch_variables, TFJob = tensorflow_variables }
 
+--- Has the Jobs' pods admitted together.
+---@param self kflua.Group
+---@param attempt kflua.Attempt
+---@param jobs table[] One for each role. They are changed.
+---@return table? pod_group
+local function make_gang(self, attempt, jobs)
+  for _, job in ipairs(jobs) do
+    if #jobs > 1 and job.metadata.labels[gang.QUEUE] then gang.queue_pods(job, attempt.key, size_of(self)) end
+  end
+  if not self.scheduler or attempt.context.owner:backend().name == "local" then return nil end
+  local roles = {}
+  for i, role in ipairs(self.roles) do
+    roles[i] = { count = role.count, template = jobs[i].spec.template }
+    gang.join(self.scheduler, roles[i].template, attempt.key, role.name)
+  end
+  local policy = self.scheduling_policy or { priorityClass = roles[1].template.spec.priorityClassName }
+  return gang.pod_group(self.scheduler, pod.metadata(attempt, attempt.key), roles, policy)
+end
+
 ---@param self kflua.Group
 ---@param attempt kflua.Attempt
 ---@return table[]
@@ -100,69 +123,64 @@ local function manifests(self, attempt)
   for i, own in pairs(gpus) do -- a policy sees one Job at a time
     if total > own then list[i].metadata.annotations[KEYS.other_gpus] = tostring(total - own) end
   end
+  local pod_group = make_gang(self, attempt, { table.unpack(list, 2) })
+  if pod_group then table.insert(list, 2, pod_group) end
   return list
 end
+
+--- How the evaluator stands, whatever has become of the others.
+---@param view kflua.View
+---@return kflua.AttemptStatus
+---@return boolean?
+local function evaluator_status(view)
+  local function is_evaluator(object) return tables.dig(object.metadata, "labels", KEYS.role) == "evaluator" end
+  local own = tables.merge(view, {
+    objects = tables.filter(view.objects, is_evaluator),
+    pods = tables.filter(view.pods, function(seen) return is_evaluator(seen.pod) end),
+  })
+  return attempt_status.group({ evaluator = 1 }, "evaluator")(own)
+end
+
+---@param self kflua.Group
+---@param is_lead fun(member: table): boolean
+---@return kflua.StatusRule
+local function status_rule(self, is_lead)
+  local counts = {}
+  for _, role in ipairs(self.roles) do
+    counts[role.name] = role.count
+  end
+  local of_all = attempt_status.group(counts, self.deciding)
+  return function(view)
+    local status, is_doubtful = of_all(view)
+    for _, seen in ipairs(view.pods) do
+      if self.lead_is_enough and seen.status.state == "Succeeded" and is_lead(seen.pod) then
+        status, is_doubtful = seen.status, nil
+      end
+    end
+    if status.state ~= "Succeeded" or not self.waits_for_evaluator then return status, is_doubtful end
+    local evaluator, is_evaluator_doubtful = evaluator_status(view)
+    if evaluator.state ~= "Succeeded" then return evaluator, is_evaluator_doubtful end
+    return tables.merge(status, { finished_at = evaluator.finished_at }), is_doubtful
+  end
+end
+
+--- The type of the object that a group makes beside Jobs and a Service, by which a resume finds it.
+---@param self kflua.Group
+---@return table?
+function group.creates(self) return self.scheduler and { apiVersion = self.scheduler.api_version, kind = "PodGroup" } end
 
 ---@param self kflua.Group
 ---@param name string The step's.
 ---@return kflua.Workload
 function group.workload(self, name)
-  local counts = {}
-  for _, role in ipairs(self.roles) do
-    counts[role.name] = role.count
-  end
+  local function is_lead(member) return attempt_status.member_name(member) == self.deciding .. "-0" end
   return {
     manifests = function(attempt) return manifests(self, attempt) end,
-    status = attempt_status.group(counts, self.deciding),
+    status = status_rule(self, is_lead),
     label = function(member) return name .. "/" .. attempt_status.member_name(member) end,
-    is_lead = function(member) return attempt_status.member_name(member) == self.deciding .. "-0" end,
+    is_lead = is_lead,
     pods = size_of(self),
   }
-end
-
----@param job table
----@param replicas kflua.Replicas
----@param changes? table
----@return kflua.Role
-local function role_of(job, replicas, changes)
-  local main = frameworks.of[job.kind].name
-  local function template(_, env)
-    local copy = core.patch.merge(replicas.template, { metadata = { annotations = { [KEYS.main] = main } } })
-    local container = tables.named(copy.spec.containers, main) --[[@as table]]
-    local own = tables.filter(container.env, function(variable) return not tables.named(env, variable.name) end)
-    container.env = tables.append(tables.append({ { name = "PYTHONUNBUFFERED", value = "1" } }, env), own)
-    return copy
-  end
-  return tables.merge(
-    { name = replicas.role, count = replicas.count, port = replicas.port, template = template },
-    changes
-  )
-end
-
---- The group that does what a valid PyTorchJob or TFJob describes.
----@param job table
----@return kflua.Group
-function group.of_manifest(job)
-  local replicas, total = frameworks.replicas(job)
-  local roles = tables.map(replicas, function(each)
-    if each.count > 0 then return role_of(job, each) end
-  end)
-  local master, worker = replicas.master, replicas.worker
-  if job.kind == "PyTorchJob" and master and worker then
-    if core.equal(master.template.spec, worker.template.spec) then
-      roles = { role_of(job, worker, { count = total, port = master.port }) }
-    else -- an Indexed Job cannot count from 1
-      roles[1].rank = 0
-      for rank = 1, worker.count do
-        roles[rank + 1] = role_of(job, worker, { name = "rank" .. rank, count = 1, rank = rank })
-      end
-    end
-  end
-  local deciding = tables.named(roles, "chief")
-    or tables.named(roles, "master")
-    or tables.named(roles, "worker")
-    or roles[1]
-  return { kind = job.kind, roles = roles, deciding = deciding.name, processes = job.spec.nprocPerNode }
 end
 
 return group

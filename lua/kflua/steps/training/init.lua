@@ -6,6 +6,7 @@ local check = require "kflua.base.check"
 local core = require "kflua.core"
 local extras = require "kflua.steps.training.extras"
 local frameworks = require "kflua.steps.training.frameworks"
+local gang = require "kflua.steps.training.gang"
 local naming = require "kflua.record.naming"
 local options_of = require "kflua.engine.options"
 local pod = require "kflua.engine.step.pod"
@@ -17,6 +18,7 @@ local steps = {}
 ---@field tensorboard? boolean|{ logdir?: string, image?: string }
 ---@field via? "jobs"|"operator"
 ---@field rdma? boolean
+---@field gang? "volcano"|"scheduler-plugins"|false
 
 ---@class kflua.PyTorchOptions: kflua.TrainingOptions
 ---@field workers? integer All nodes, the master included.
@@ -30,10 +32,12 @@ local steps = {}
 ---@field ps? integer|kflua.RoleOptions
 ---@field chief? integer|kflua.RoleOptions
 ---@field evaluator? integer|kflua.RoleOptions
+---@field wait_for_evaluator? boolean
 
 local COMMON = tables.merge(options_of.SHARED, {
   via = check.one_of("jobs", "operator"),
   rdma = check.boolean,
+  gang = gang.option,
   tensorboard = check.either(check.record { logdir = check.text, image = check.text }, check.boolean),
 })
 
@@ -58,8 +62,10 @@ local function processes_rule(value)
 end
 
 local PYTORCH = tables.merge(COMMON, { workers = check.integer(1), nproc_per_node = processes_rule })
-local TENSORFLOW =
-  tables.merge(COMMON, { workers = role_rule, ps = role_rule, chief = role_rule, evaluator = role_rule })
+local TENSORFLOW = tables.merge(
+  COMMON,
+  { workers = role_rule, ps = role_rule, chief = role_rule, evaluator = role_rule, wait_for_evaluator = check.boolean }
+)
 
 ---@param name string
 ---@param own table Its count, and the options in which it differs.
@@ -167,6 +173,25 @@ local function processes_of(group, options)
   return { processes, options.gpus or 0 }
 end
 
+---@param group kflua.Group
+---@param options table
+---@return kflua.GangScheduler?
+local function scheduler_of(group, options)
+  if options.gang ~= nil then return gang.SCHEDULERS[options.gang] end
+  local first = options_of.merge(
+    options,
+    group
+      .roles
+      [1] --[[@as table]]
+      .own
+  )
+  local template = {
+    metadata = { labels = first.labels, annotations = first.annotations },
+    spec = { schedulerName = first.scheduler },
+  }
+  return gang.scheduler_of(options_of.merge_template(template, first.pod or {}))
+end
+
 ---@param run kflua.Run
 ---@param kind string
 ---@param options table
@@ -175,6 +200,7 @@ end
 local function start(run, kind, options, group)
   local bundle, computation = Bundle.for_step(run, options.files), { via = options.via }
   local traits = { counts = {}, processes = processes_of(group, options) }
+  if group.waits_for_evaluator then computation.wait_for_evaluator = true end
   for _, role in ipairs(group.roles) do
     local merged = options_of.merge(options, role --[[@as table]].own)
     if not (merged.command or merged.image or merged.pod) then core.misuse(("kf.%s needs a command"):format(kind)) end
@@ -186,7 +212,13 @@ local function start(run, kind, options, group)
     function spec.companions(context) return tensorboard(context, group.roles[1]) end
   end
   if options.via ~= "operator" then
-    return Step.start_single(run, spec, require("kflua.steps.training.group").workload(group, options.name))
+    local groups = require "kflua.steps.training.group"
+    group.scheduler = scheduler_of(group, options)
+    spec.creates = groups.creates(group)
+    return Step.start_single(run, spec, groups.workload(group, options.name))
+  end
+  for _, name in ipairs { "gang", "wait_for_evaluator" } do
+    if options[name] then core.misuse(('kf.%s: %s is for via = "jobs"'):format(kind, name)) end
   end
   spec.creates = { apiVersion = frameworks.API_VERSION, kind = group.kind }
   local function manifest(attempt) return operator_job(group, attempt) end
@@ -225,8 +257,13 @@ function steps.tensorflow(given)
   end
   local deciding = tables.named(roles, "chief") or tables.named(roles, "worker") or {}
   if not deciding.name then core.misuse("kf.tensorflow needs a chief or a worker") end
+  if options.wait_for_evaluator and not tables.named(roles, "evaluator") then
+    core.misuse("kf.tensorflow: wait_for_evaluator needs an evaluator")
+  end
   align_memory(options, roles)
-  return start(run, "tensorflow", options, { kind = "TFJob", roles = roles, deciding = deciding.name })
+  local group =
+    { kind = "TFJob", roles = roles, deciding = deciding.name, waits_for_evaluator = options.wait_for_evaluator }
+  return start(run, "tensorflow", options, group)
 end
 
 return steps
