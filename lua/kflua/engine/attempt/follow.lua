@@ -260,7 +260,7 @@ function Follower:drop_log(seen)
   pump:cancel()
   pump:join()
   self.pumps[seen] = nil
-  if is_lead and is_lead(seen.pod) or #self.view.pods == 1 then self.reader:reset_metrics() end
+  if is_lead and is_lead(seen.pod, self.view.objects[1]) or #self.view.pods == 1 then self.reader:reset_metrics() end
 end
 
 --- A kubelet serves only a log's latest file, while a follower is carried from one to the next. So an item that is
