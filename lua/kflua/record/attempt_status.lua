@@ -178,8 +178,8 @@ function attempt_status.kind(kind)
     for _, seen in ipairs(view.pods) do
       local status = seen.status
       -- A controller deletes a pod that has restarted too often. That is the program's failure.
-      local is_given_up = own.state == "Failed" and status.reason == "Preempted" and seen.last_try
-      if is_given_up and not core.condition(seen.pod, "DisruptionTarget") then status = seen.last_try end
+      local is_given_up = own.state == "Failed" and status.reason == "Preempted"
+      if is_given_up and not core.condition(seen.pod, "DisruptionTarget") then status = seen.last_try or status end
       is_running = is_running or status.state == "Running"
       local is_lead = not kind.is_lead or kind.is_lead(seen.pod, object)
       if has_ended and status.state == own.state and (is_lead or own.state == "Failed") then

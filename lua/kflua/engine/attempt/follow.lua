@@ -465,7 +465,7 @@ function Follower:limit(status, clock)
 end
 
 ---@param launched number When the attempt began.
----@param report fun(status: kflua.Status)
+---@param report fun(status: kflua.AttemptStatus)
 ---@return kflua.AttemptStatus
 function Follower:await_end(launched, report)
   launched = launched - self.outage_seconds_before

@@ -222,6 +222,17 @@ local function result_of(attempt, ended, reader, created_at)
   return result
 end
 
+--- Waits until an attempt's pods have stopped, which has a bound of its own. A cancel waits for that, and a detach does not.
+---@param follower kflua.Follower
+local function await_stop(follower)
+  local ok, err = pcall(follower.await_quiet, follower)
+  local cause = core.cancelled()
+  if not ok and cause and not tables.dig(cause, "detached") then
+    core.shield(math.huge, follower.await_quiet, follower)
+  end
+  tasks.unwrap(ok, err)
+end
+
 --- Runs one attempt, records it, and tidies up after it.
 ---@param context kflua.AttemptContext
 ---@param unit kflua.UnitSpec
@@ -266,9 +277,8 @@ local function run_one(context, unit, attempt, past)
     tidy()
   end)
   context.on_ended(entry.result)
-  if must_stop then core.shield(math.huge, follower.await_quiet, follower) end -- which has a bound of its own
+  if must_stop or entry.retry then await_stop(follower) end
   tasks.unwrap(ok, err)
-  if entry.retry then follower:await_quiet() end
   return entry
 end
 
