@@ -40,6 +40,10 @@ cluster.describe("node", "a submitted job", function()
     local waiter <close> = box:start { "submit", "-f", "-", "--wait", stdin = kf.json.encode(manifest) }
     waiter:await("Job lacking: waiting %(ConfigError: ")
     expect.contains(box:json({ "get", "lacking" }).message, 'serviceaccount "absent" not found')
+    kf.run(
+      { kubeconfig = cluster.kubeconfig, namespace = client.namespace },
+      function() expect.raises("Timeout", "timed out", kf.jobs.wait, manifest, { timeout = 0.5 }) end
+    )
     client:delete("jobs", "lacking")
     expect.exit(waiter:wait(), 1, "Job lacking was deleted")
   end)
@@ -55,6 +59,17 @@ cluster.describe("node", "a submitted job", function()
       assert.same({ "Failed", result.reason, 7 }, { err.kind, err.reason, err.exit_code })
       expect.contains(err.message, result.message .. "\nIts last lines:\n  loss=1 no data")
     end)
+  end)
+
+  it("gives them too if the init container is restarted until its Job deletes the pod", function()
+    local init = { name = "fetch", image = cluster.BUSYBOX, command = { "sh", "-c", "echo no data; exit 7" } }
+    local manifest = job("looping", "true", { initContainers = { init } })
+    manifest.spec.backoffLimit, manifest.spec.template.spec.restartPolicy = 100, "OnFailure"
+    local waiter <close> = box:start { "submit", "-f", "-", "--follow", stdin = kf.json.encode(manifest) }
+    waiter:await("no data")
+    client:patch("jobs", "looping", { spec = { backoffLimit = 1 } })
+    local result = expect.exit(waiter:wait(), 1, "(init container fetch: exit code 7)\nIts last lines:\n  no data")
+    expect.lacks(result.stderr, "Preempted")
   end)
 
   it("is explained when it is the driver of a run", function()

@@ -94,6 +94,23 @@ end
 ---@return string
 function pod_status.log_container_of(pod) return dig(failed_init_of(pod), "name") or pod_status.main_of(pod) end
 
+--- Under the restart policy OnFailure a pod stays Pending while an init container fails. This is the pod as it would be
+--- if it had failed with that container's latest try.
+---@param pod table
+---@return table?
+function pod_status.as_failed_by_init(pod)
+  if dig(pod, "status", "phase") ~= "Pending" then return nil end
+  for _, container in ipairs(dig(pod, "status", "initContainerStatuses") or {}) do
+    local ended = dig(container, "state", "terminated")
+    if dig(container, "state", "waiting") then ended = dig(container, "lastState", "terminated") end
+    if (dig(ended, "exitCode") or 0) ~= 0 and not dig(pod, "metadata", "deletionTimestamp") then
+      local statuses = { { name = container.name, state = { terminated = ended } } }
+      return tables.merge(pod, { status = { phase = "Failed", initContainerStatuses = statuses } })
+    end
+  end
+  return nil
+end
+
 --- The server writes a time that is not set as null, which is true to Lua and means no more than a missing field.
 ---@param object table
 local function drop_nulls(object)

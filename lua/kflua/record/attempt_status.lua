@@ -11,6 +11,7 @@ local attempt_status = {}
 ---@field status kflua.AttemptStatus The first one that says it has ended stays, until its container is restarted.
 ---@field restarts? integer Of its main container.
 ---@field last_try? kflua.AttemptStatus How the try before the latest restart ended.
+---@field failed_init? table The pod as its init container last failed it, until the main one runs.
 ---@field gone? boolean
 ---@field is_lost? boolean Nobody waits for it any more.
 ---@field lost_at? number When, by core.now(), its node is taken to be lost if it has not stopped.

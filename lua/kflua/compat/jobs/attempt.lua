@@ -93,14 +93,17 @@ end
 --- Says once why a job waits, and why each pod has failed that the job goes on without.
 ---@param log kflua.Log
 ---@param title string
----@return fun(status: kflua.AttemptStatus, view: kflua.View)
+---@return fun(status: kflua.Status, view: kflua.View)
 local function new_reporter(log, title)
   local latest, reported = nil, {}
   return function(status, view)
     for _, seen in ipairs(view.pods) do
-      if seen.status.state == "Failed" and not reported[seen] then
-        reported[seen] = true
-        log:write("info", ("%s: %s"):format(title, format.failure("pod " .. seen.pod.metadata.name, seen.status)))
+      local failure = seen.last_try -- of a pod that restarts in place, and is deleted if it does so too often
+      if not failure and seen.status.state == "Failed" then failure = seen.status end
+      local text = failure and format.failure("pod " .. seen.pod.metadata.name, failure)
+      if text and text ~= reported[seen] then
+        reported[seen] = text
+        log:write("info", ("%s: %s"):format(title, text))
       end
     end
     if status.state ~= "Waiting" or status.reason == "Starting" then return end

@@ -62,9 +62,13 @@ function Delays:explain(view)
       consider(self:news_of(object))
     end
   end
+  local has_scheduler = false -- a pod that follows one which has run is only new
+  for _, seen in ipairs(view.pods) do
+    if seen.status.started_at then has_scheduler = true end
+  end
   for _, seen in ipairs(view.pods) do
     if seen.status.reason == "Starting" then
-      consider(self:news_of(seen.pod) or pod_status.unscheduled_reason(seen.pod))
+      consider(self:news_of(seen.pod) or not has_scheduler and pod_status.unscheduled_reason(seen.pod))
     end
   end
   return found

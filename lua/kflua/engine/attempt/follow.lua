@@ -93,6 +93,20 @@ local function warn_if_unqueued(attempt, pod)
   context.log:write("warn", message:format(context.name, queue))
 end
 
+--- A controller deletes a pod whose init container has failed too often, so the cause is kept while it shows.
+---@private
+---@param seen kflua.SeenPod
+---@param pod table
+function Follower:note_init_failure(seen, pod)
+  local failed = seen.status.state == "Waiting" and pod_status.as_failed_by_init(pod)
+  if failed then
+    seen.failed_init, seen.last_try = failed, self.owner.session.scripts:pod_status(failed, false, self.attempt.facts)
+  elseif seen.failed_init and phase.of(pod) ~= "Pending" and not pod.metadata.deletionTimestamp then
+    seen.failed_init = nil
+    if seen.restarts == 0 then seen.last_try = nil end
+  end
+end
+
 ---@private
 ---@param pod table
 ---@param is_gone? boolean
@@ -115,6 +129,7 @@ function Follower:see_pod(pod, is_gone)
   end
   self:note_restart(seen, pod)
   if not has_ended(seen.status) then seen.status = scripts:pod_status(pod, is_gone, facts) end
+  self:note_init_failure(seen, pod)
   seen.pod, seen.gone = pod, is_gone
   if pod.metadata.deletionTimestamp and not seen.lost_at then seen.lost_at = lost_at(pod, core.now()) end
   if seen.status.state == "Failed" and seen.status.reason ~= "Preempted" then self.has_failure = true end
@@ -289,12 +304,15 @@ function Follower:read_logs(is_last)
   for _, seen in ipairs(self.view.pods) do
     local is_due = is_last or workload.label or self:should_follow_item(seen)
     local can_read = is_due and seen.status.state ~= "Waiting" and not seen.gone
+    if seen.failed_init and seen.status.reason == "Preempted" then can_read = false end -- nothing else has run
     if can_read and self.pumps[seen] and self.tries_read[seen] < seen.restarts then self:drop_log(seen) end
-    if can_read and not self.pumps[seen] then
+    local failed_init = seen.status.state == "Waiting" and seen.failed_init
+    if (can_read or failed_init) and not self.pumps[seen] then
       self.tries_read[seen] = seen.restarts
+      if failed_init then self.tries_read[seen] = -1 end -- before the main container's first
       self.pumps[seen] = core.spawn("child", self.reader.read, self.reader, {
-        pod = seen.pod,
-        follow = not is_last and not has_ended(seen.status),
+        pod = failed_init or seen.pod,
+        follow = not (is_last or failed_init or has_ended(seen.status)),
         is_lead = not workload.is_lead or workload.is_lead(seen.pod, self.view.objects[1]),
         label = workload.label and workload.label(seen.pod),
         is_old = self.attempt.is_old,
