@@ -63,6 +63,28 @@ describe("a fault in a task of the library", function()
     expect_fault(client.wait, client, "pod", "a", { condition = "Ready" })
   end)
 
+  it("is not what a Job's failure is, whenever its node is closed", function()
+    local template = { spec = { restartPolicy = "Never", containers = { { name = "main", command = { "false" } } } } }
+    for turns = 0, 5 do
+      local other = require("kflua.session").new(session.settings, session.log)
+      local name = "j" .. turns
+      local spec = { backoffLimit = 0, template = template }
+      other:client():create { apiVersion = "batch/v1", kind = "Job", metadata = { name = name }, spec = spec }
+      local pods = other:backend().node.pods
+      while not next(pods) do
+        core.sleep(0)
+      end
+      kf.spawn(function()
+        select(2, next(pods)).task:join()
+        for _ = 1, turns do
+          coroutine.yield() -- one round of the scheduler
+        end
+        other:close()
+      end):wait()
+      assert.has_no_error(function() core.sleep(0.01) end)
+    end
+  end)
+
   it("that follows the local journal reaches the watches, and nobody else", function()
     local cache <close> = core.kube.cache(session:backend(), { resource = resources.known.configmaps }):sync()
     create_map("a")

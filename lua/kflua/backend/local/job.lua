@@ -46,7 +46,8 @@ end
 ---@param object table
 ---@param counts { succeeded: integer, failed: integer }
 ---@param running table<kflua.LocalPod, true>
-local function run_pods(node, object, counts, running)
+---@param fail fun(reason: string, message: string) It does not return.
+local function run_pods(node, object, counts, running, fail)
   local spec = object.spec
   local width = spec.parallelism or 1
   tasks.each(spec.completions or width, width, function(i)
@@ -60,7 +61,7 @@ local function run_pods(node, object, counts, running)
           current.status.active = current.status.active + 1
         end
       end)
-      if not exists then error { reason = "Deleted", message = "the Job was deleted" } end
+      if not exists then fail("Deleted", "the Job was deleted") end
       local pod = node.pods[node.create(pod_for(object, index)).metadata.uid]
       running[pod] = true
       pod.task:join()
@@ -68,7 +69,7 @@ local function run_pods(node, object, counts, running)
       local outcome = pod.object.status.phase == "Succeeded" and "succeeded" or "failed"
       counts[outcome] = counts[outcome] + 1
       if counts.failed > (spec.backoffLimit or 6) then
-        error { reason = "BackoffLimitExceeded", message = "Job has reached the specified backoff limit" }
+        fail("BackoffLimitExceeded", "Job has reached the specified backoff limit")
       end
     until outcome == "succeeded"
   end)
@@ -78,11 +79,18 @@ end
 ---@param object table
 function job.run(node, object)
   local counts, running = { succeeded = 0, failed = 0 }, {}
-  local work = core.spawn("child", run_pods, node, object, counts, running)
-  local failure = { reason = "DeadlineExceeded", message = "Job was active longer than specified deadline" }
-  if work:join(object.spec.activeDeadlineSeconds) then
-    failure = select(2, work:outcome())
-    if failure and not failure.reason then error(failure, 0) end
+  local work, failure
+  -- A Job's failure is no error, which would be a fault of the node's if the Job were deleted at the same moment.
+  local function fail(reason, message)
+    failure = { reason = reason, message = message }
+    work:cancel()
+    error(core.cancelled(), 0)
+  end
+  work = core.spawn("child", run_pods, node, object, counts, running, fail)
+  if not work:join(object.spec.activeDeadlineSeconds) then
+    failure = failure or { reason = "DeadlineExceeded", message = "Job was active longer than specified deadline" }
+  elseif not failure then
+    tasks.unwrap(work:outcome())
   end
   work:cancel()
   for pod in pairs(running) do
