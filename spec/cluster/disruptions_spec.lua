@@ -1,4 +1,5 @@
 -- What a step's clocks count, and what becomes of pods that are disrupted, restarted or stopped.
+local Clock = require "kflua.engine.attempt.clock"
 local Follower = require "kflua.engine.attempt.follow"
 local cluster = require "spec.support.cluster"
 local expect = require "spec.support.expect"
@@ -9,7 +10,7 @@ local tables = require "kflua.base.tables"
 
 cluster.describe("node", "a step", function()
   local client, options
-  local margin, catch_up = Follower.STOP_MARGIN_SECONDS, Follower.CATCH_UP_SECONDS
+  local margin, catch_up = Follower.STOP_MARGIN_SECONDS, Clock.CATCH_UP_SECONDS
 
   before_each(function()
     client = cluster.namespace()
@@ -17,7 +18,7 @@ cluster.describe("node", "a step", function()
   end)
 
   after_each(function()
-    Follower.STOP_MARGIN_SECONDS, Follower.CATCH_UP_SECONDS = margin, catch_up
+    Follower.STOP_MARGIN_SECONDS, Clock.CATCH_UP_SECONDS = margin, catch_up
     client:delete("namespace", client.namespace)
   end)
 
@@ -62,15 +63,15 @@ cluster.describe("node", "a step", function()
     end)
   end)
 
-  it("is Cancelled only once its container has stopped, and gives it a short grace", function()
+  it("is Cancelled only once its container has stopped, and leaves it its grace period", function()
     kf.run(options, function()
-      local step = kf.job { name = "deaf", command = "trap '' TERM; sleep 600" }
+      local step = kf.job { name = "slow", command = "trap 'sleep 3; exit' TERM; sleep 600 & wait" }
       shell.eventually("it to run", function() return step:status().state == "Running" end)
       step:cancel()
       local deleted = client:wait("pod", client:list("pods")[1].metadata.name, {
         test = function(pod) return pod.metadata.deletionTimestamp end,
       })
-      assert.same({ 5, "Cancelled" }, { deleted.metadata.deletionGracePeriodSeconds, step:settle().state })
+      assert.same({ 30, "Cancelled" }, { deleted.metadata.deletionGracePeriodSeconds, step:settle().state })
       for _, pod in ipairs(client:list("pods")) do
         assert.is_nil(pod.status.containerStatuses[1].state.running)
       end

@@ -236,4 +236,8 @@ function attempt_status.submitted(kind)
   end
 end
 
+---@param seen kflua.SeenPod
+---@return boolean
+function attempt_status.may_run(seen) return not seen.gone and not phase.has_ended(seen.pod) end
+
 return attempt_status

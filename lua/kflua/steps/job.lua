@@ -1,5 +1,4 @@
 --- kf.job: each attempt is a Job, whose controller replaces a disrupted pod even while kflua is away.
-local Bundle = require "kflua.engine.step.bundle"
 local Run = require "kflua.engine.run"
 local Step = require "kflua.engine.step"
 local core = require "kflua.core"
@@ -22,7 +21,7 @@ return function(given)
   local run = Run.current("kf.job")
   local options = options_of.resolve("kf.job", given, options_of.SHARED, run)
   if not (options.command or options.image or options.pod) then core.misuse("kf.job needs a command") end
-  local bundle = Bundle.for_step(run, options.files)
+  local bundle = options.files and require("kflua.engine.step.bundle").for_step(run, options.files)
   local spec = {
     kind = "job",
     options = options,

@@ -1,11 +1,11 @@
 --- Follows an attempt whose objects exist, through the run's watches, until it has ended.
 local phase = require "kflua.base.phase"
 local errors = require "kflua.base.errors"
+local Clock = require "kflua.engine.attempt.clock"
 local KEYS = require "kflua.base.labels"
 local Reader = require "kflua.engine.attempt.logs"
 local attempt_status = require "kflua.record.attempt_status"
 local core = require "kflua.core"
-local format = require "kflua.base.format"
 local pod_status = require "kflua.kube.pod_status"
 local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
@@ -35,7 +35,7 @@ local LAST_LINES_SECONDS = 1 -- for showing the rest of an earlier try's log
 ---@field private dirty boolean
 ---@field private outages kflua.Outages
 ---@field private outage_seconds_before number Of those before the attempt began.
-local Follower = { DRAIN_SECONDS = 60, STOP_MARGIN_SECONDS = 30, CATCH_UP_SECONDS = 30 }
+local Follower = { DRAIN_SECONDS = 60, STOP_MARGIN_SECONDS = 30 }
 Follower.__index = Follower
 
 ---@param status kflua.Status
@@ -57,10 +57,6 @@ local function lost_at(pod, since)
     or tables.dig(pod, "spec", "terminationGracePeriodSeconds")
   return since + (grace or 30) + Follower.STOP_MARGIN_SECONDS
 end
-
----@param seen kflua.SeenPod
----@return boolean
-local function may_run(seen) return not seen.gone and not phase.has_ended(seen.pod) end
 
 --- Under the restart policy OnFailure one pod ends several times, and each try begins anew.
 ---@private
@@ -288,7 +284,8 @@ function Follower:should_follow_item(seen)
   if not self.item_timer then
     self.item_timer = core.spawn("child", function()
       core.sleep(BRIEF_ITEM_SECONDS)
-      self.open[#self.open + 1] = self.owner.log_followers:take(1)
+      local share = self.owner.log_followers:take(1)
+      self.open[#self.open + 1] = share
       self.follows_item = true
       self:wake()
     end)
@@ -353,7 +350,7 @@ end
 function Follower:await_quiet()
   local started, context = core.now(), self.attempt.context
   for _, seen in ipairs(self.view.pods) do
-    while may_run(seen) and not seen.is_lost do
+    while attempt_status.may_run(seen) and not seen.is_lost do
       if self.failure then error(self.failure, 0) end
       local left = (seen.lost_at or lost_at(seen.pod, started)) - core.now()
       if left > 0 then
@@ -369,125 +366,11 @@ function Follower:await_quiet()
   end
 end
 
---- What an attempt's limits go by. Its times are those of Follower:now().
----@class kflua.Clock
----@field launched number
----@field read_at number
----@field ran? number Seconds, since its program last began.
----@field started_at? number That beginning, by the node.
----@field waiting_since? number Nil while it runs.
----@field waits? { reason: string, since: number } The latest wait that had a cause.
-
---- Asks the lifecycle scripts about a wait.
----@private
----@param status kflua.AttemptStatus
----@param clock kflua.Clock
----@return kflua.AttemptStatus? failure
----@return number after
-function Follower:judge_wait(status, clock)
-  local reason, since, pod = status.reason or "Starting", clock.waiting_since or self:now(), nil
-  if reason ~= "Starting" then -- which a pod also is between two tries of a pull
-    if tables.dig(clock.waits, "reason") ~= reason then clock.waits = { reason = reason, since = self:now() } end
-    since = clock.waits.since
-  end
-  for _, seen in ipairs(self.view.pods) do
-    if seen.status == status or not pod and seen.status.state == "Waiting" then pod = seen.pod end
-  end
-  local wait = { reason = reason, message = status.message, seconds = self:now() - since, pod = pod }
-  wait.hopeless = status.hopeless
-  return self.owner.session.scripts:judge_wait(wait, self.attempt.facts)
-end
-
---- A time that leaves out the API server's outages.
----@private
----@return number
-function Follower:now() return core.now() - self.outages.seconds end
-
----@private
----@param clock kflua.Clock
----@param status kflua.AttemptStatus
-function Follower:advance(clock, status)
-  local now = self:now()
-  if not clock.waiting_since then clock.ran = clock.ran + now - clock.read_at end
-  clock.read_at = now
-  if status.state == "Running" then
-    if not clock.ran or status.started_at ~= clock.started_at then clock.ran = 0 end
-    if self.attempt.is_old and status.started_at and not clock.started_at then -- it began under an earlier driver
-      clock.ran = math.max(core.time.now() - status.started_at, 0)
-    end
-    clock.started_at, clock.waiting_since = status.started_at, nil
-  elseif status.state == "Waiting" then
-    if status.reason == "Queued" or status.reason == "Preempted" then clock.ran = nil end
-    -- Between a pod's end and its owner's, or between a container's tries, nothing is being waited for.
-    if not (clock.ran and status.reason == "Starting") then clock.waiting_since = clock.waiting_since or now end
-  end
-end
-
---- The next limit that this status will run into.
----@private
----@param status kflua.AttemptStatus
----@param clock kflua.Clock
----@return number deadline By core.now().
----@return kflua.AttemptStatus? failure
-function Follower:limit(status, clock)
-  local options, deadline, failure = self.attempt.options, math.huge, nil
-  local settings = self.owner.session.settings
-  -- After an outage, what the server says of a pod is old until its kubelet has caught up.
-  local caught_up = (self.outages.ended_at or -math.huge) + Follower.CATCH_UP_SECONDS
-  local function fail_at(time, reason, message)
-    if time < deadline then
-      deadline, failure = time, { state = "Failed", reason = reason, message = message, started_at = status.started_at }
-    end
-  end
-  local function consider(time, reason, message)
-    fail_at(math.max(time + self.outages.seconds, caught_up), reason, message)
-  end
-  if not clock.waiting_since and options.timeout then
-    local message = "it ran for longer than " .. format.duration(options.timeout)
-    consider(clock.read_at + options.timeout - clock.ran, "Timeout", message)
-  elseif clock.waiting_since and options.start_timeout then
-    local message = ("it did not start within %s (%s)"):format(
-      format.duration(options.start_timeout),
-      status.message or status.reason
-    )
-    consider(clock.waiting_since + options.start_timeout, "StartTimeout", message)
-  end
-  if status.overdue then consider(clock.launched + status.overdue.after, "ConfigError", status.overdue.message) end
-  if status.state == "Waiting" then
-    local given_up, after = self:judge_wait(status, clock)
-    local time = core.now() + after
-    if given_up and not status.hopeless then time = math.max(time, caught_up) end
-    -- With no failure, the deadline is only when to ask again.
-    if time < deadline or given_up and time <= core.now() then
-      deadline, failure = time, given_up
-    end
-  else
-    clock.waits = nil
-  end
-  if not self.attempt.context.record then return deadline, failure end -- a job with no run has no next attempt
-  -- A controller may wait for a pod to fail before it replaces it, and on a lost node that never happens.
-  for _, seen in ipairs(self.view.pods) do
-    if
-      seen.lost_at
-      and may_run(seen)
-      and status.reason ~= "Queued"
-      and not attempt_status.is_replaced(self.view, seen)
-    then
-      local message = "its pod %s was deleted and has not stopped, so its node is taken to be lost"
-      fail_at(math.max(seen.lost_at, caught_up), "Preempted", message:format(seen.pod.metadata.name))
-    end
-  end
-  local count, latest = attempt_status.preemptions(self.view)
-  if count > settings.preemptions and status.state == "Waiting" then fail_at(0, "Preempted", latest) end
-  return deadline, failure
-end
-
 ---@param launched number When the attempt began.
 ---@param report fun(status: kflua.AttemptStatus)
 ---@return kflua.AttemptStatus
 function Follower:await_end(launched, report)
-  launched = launched - self.outage_seconds_before
-  local clock = { launched = launched, read_at = launched, waiting_since = launched }
+  local clock = Clock.new(self.attempt, self.view, self.outages, launched - self.outage_seconds_before)
   local is_fresh, confirm_at = false, core.now() + EVENTS_AFTER
   while true do
     if core.now() >= confirm_at then
@@ -500,9 +383,9 @@ function Follower:await_end(launched, report)
     if status.state == "Waiting" and status.reason == "Starting" and confirm_at == math.huge then
       status = self:explain_delay() or status
     end
-    self:advance(clock, status)
+    clock:advance(status)
     self:read_logs(false)
-    local deadline, failure = self:limit(status, clock)
+    local deadline, failure = clock:limit(status)
     if failure and not has_ended(status) and core.now() >= deadline then
       status, is_doubtful = failure, true
     end

@@ -4,8 +4,7 @@ local resources = require "kflua.kube.resources"
 local tables = require "kflua.base.tables"
 local tasks = require "kflua.task"
 
--- A program that is process 1 and sets no handler never hears SIGTERM, and would run through all of the default.
-local DEFAULT_GRACE, SHORT_GRACE = 30, 5
+local DEFAULT_GRACE = 30
 
 --- Call it before their owners are deleted: a kubelet that has begun on one grace period does not take a shorter.
 ---@param attempt kflua.Attempt
@@ -16,7 +15,8 @@ return function(attempt, view)
     local pod = view.pods[i].pod
     if view.pods[i].gone or phase.has_ended(pod) then return end
     local grace = pod.spec.terminationGracePeriodSeconds or DEFAULT_GRACE
-    if grace == DEFAULT_GRACE and not chosen then grace = context.observer.stop_grace or SHORT_GRACE end
+    -- Only work that nobody wants is hurried: any other program may be saving its state.
+    if grace == DEFAULT_GRACE and not chosen then grace = context.observer.stop_grace or grace end
     local place = { resource = resources.known.pods, namespace = pod.metadata.namespace, name = pod.metadata.name }
     -- If this is refused, the pod still goes with its owner.
     tasks.try(context.owner.delete, context.owner, place, grace)
