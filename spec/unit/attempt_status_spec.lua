@@ -120,12 +120,12 @@ describe("the status of a group's attempt", function()
     assert.same(SUCCEEDED, rule(view))
   end)
 
-  it("is a disruption if the lead pod is gone, and needs no other finished pod", function()
+  it("is a disruption if a pod of the deciding role is gone, and needs no other finished pod", function()
     local complete = { type = "Complete" }
     assert.same(UNREAD, of({ seen(SUCCEEDED, "worker-0") }, { job("chief", complete), job "worker" }))
     assert.same(RUNNING, of({ seen(RUNNING, "chief-0") }, { job "chief", job("worker", complete) }))
     local view = { objects = { job("worker", complete) }, gone = {}, pods = { seen(SUCCEEDED, "worker-0") } }
-    assert.same(SUCCEEDED, (attempt_status.group({ worker = 2 }, "worker")(view)))
+    assert.same(UNREAD, (attempt_status.group({ worker = 2 }, "worker")(view)))
   end)
 
   it("blames an eviction for the crashes that follow it", function()
@@ -189,6 +189,23 @@ describe("the status of a custom resource's attempt", function()
     local tidy = { runPolicy = { cleanPodPolicy = "All" } }
     assert.equal("Succeeded", step({ kind = "TFJob", spec = tidy, status = counted }).state)
     assert.equal("Succeeded", step({ kind = "Thing", status = {} }).state)
+  end)
+
+  it("is no success if it rests on a pod that exited with 0 when it was evicted", function()
+    local cut_short = seen(EVICTED, "chief-0")
+    cut_short.pod.status = { phase = "Succeeded" }
+    local function reason(object, pods)
+      object.metadata, object.status = { uid = "u" }, tables.merge(object.status, { state = "Succeeded" })
+      return attempt_status.kind(kind)({ objects = { object }, pods = pods, gone = {} }).reason
+    end
+    local whole = seen(SUCCEEDED, "chief-1")
+    assert.equal("Preempted", reason({ kind = "Pod" }, { cut_short }))
+    assert.equal("Preempted", reason({ kind = "Job", status = { succeeded = 2 } }, { cut_short, whole }))
+    assert.is_nil(reason({ kind = "Job", status = { succeeded = 1 } }, { cut_short, whole }))
+    assert.is_nil(reason({ kind = "Thing" }, { cut_short }))
+    cut_short.pod.status.conditions = { { type = "DisruptionTarget", status = "True" } }
+    assert.equal("Preempted", reason({ kind = "Thing" }, { cut_short }))
+    assert.is_nil(reason({ kind = "Thing" }, { cut_short, whole }))
   end)
 
   it("blames the program for a pod that was deleted after its restarts, unless it was evicted", function()

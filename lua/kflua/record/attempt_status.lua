@@ -146,12 +146,10 @@ function attempt_status.group(counts, deciding)
     if failure then return failure end
     for _, object in ipairs(view.objects) do
       local own, role = object.kind == "Job" and job_status(view, object), object.metadata.labels[KEYS.role]
-      -- Only the lead pod has a result. For the others, their Job's word will do.
+      -- A Job also counts a pod that exits with 0 when it is evicted, so its word will not do for the deciding role.
       local is_complete = own and core.condition(object, "Complete")
       if is_complete and role ~= deciding then
         started[role] = counts[role]
-      elseif is_complete and lead and lead.state == "Succeeded" then
-        return lead, true
       elseif own then
         return own, own.state ~= "Waiting"
       end
@@ -162,6 +160,24 @@ function attempt_status.group(counts, deciding)
     end
     return { state = "Running", started_at = earliest }
   end
+end
+
+--- Kubernetes takes a pod that exits with 0 on SIGTERM for a success. Gives such a pod, if the object's success rests on it.
+---@param view kflua.View
+---@param has_lead boolean A lead pod has really succeeded.
+---@return kflua.SeenPod?
+local function find_cut_short(view, has_lead)
+  local object, cut_short, succeeded = view.objects[1], nil, 0
+  -- Other controllers, and a Job with a success policy, delete pods that they no longer need.
+  local needs_all = object.kind == "Pod" or object.kind == "Job" and not tables.dig(object, "spec", "successPolicy")
+  for _, seen in ipairs(view.pods) do
+    if seen.status.state == "Succeeded" then succeeded = succeeded + 1 end
+    local is_counted = seen.status.reason == "Preempted" and phase.of(seen.pod) == "Succeeded"
+    if is_counted and (needs_all or core.condition(seen.pod, "DisruptionTarget")) then cut_short = seen end
+  end
+  local is_made_up_for = has_lead
+  if object.kind == "Job" then is_made_up_for = succeeded >= (tables.dig(object, "status", "succeeded") or 1) end
+  if not is_made_up_for then return cut_short end
 end
 
 --- An object of any kind, by its kind script. Its pods add the detail.
@@ -192,6 +208,8 @@ function attempt_status.kind(kind)
       if is_running and own.reason ~= "Queued" then return { state = "Running" } end
       return tables.merge(STARTING, own)
     end
+    local cut_short = own.state == "Succeeded" and find_cut_short(view, detail ~= nil)
+    if cut_short then return tables.merge(cut_short.status, { pod = cut_short.pod }), true end
     local result = tables.merge(detail, own)
     if own.state ~= "Failed" then
       result.reason = nil
