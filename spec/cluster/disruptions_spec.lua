@@ -63,6 +63,20 @@ cluster.describe("node", "a step", function()
     end)
   end)
 
+  it("runs a submitted Pod again that exits with 0 when it is evicted", function()
+    local command = "trap 'exit 0' TERM; echo up; [ $ATTEMPT = 2 ] || { sleep 600 & wait; }; echo m=1"
+    local attempt = { name = "ATTEMPT", valueFrom = { fieldRef = { fieldPath = "metadata.labels['kflua/attempt']" } } }
+    local main = { name = "main", image = cluster.BUSYBOX, command = { "sh", "-c", command }, env = { attempt } }
+    local spec = { restartPolicy = "Never", containers = { main } }
+    kf.run(options, function()
+      local step = kf.submit { apiVersion = "v1", kind = "Pod", metadata = { name = "bare" }, spec = spec }
+      shell.eventually("its trap", function() return step:logs():find("up") end)
+      client:evict("bare")
+      local result = step:wait()
+      assert.same({ 2, { m = 1 } }, { result.attempts, result.metrics })
+    end)
+  end)
+
   it("is Cancelled only once its container has stopped, and leaves it its grace period", function()
     kf.run(options, function()
       local step = kf.job { name = "slow", command = "trap 'sleep 3; exit' TERM; sleep 600 & wait" }

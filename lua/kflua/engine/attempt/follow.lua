@@ -48,6 +48,10 @@ function Follower:wake()
   self.changed:notify()
 end
 
+---@param pod table
+---@return number
+local function version_of(pod) return tonumber(pod.metadata.resourceVersion) or 0 end
+
 --- When a pod that was told to stop should long have done so.
 ---@param pod table
 ---@param since number
@@ -116,6 +120,11 @@ function Follower:see_pod(pod, is_gone)
     return
   end
   local seen, scripts, facts = self.by_uid[uid], self.owner.session.scripts, self.attempt.facts
+  -- A list and a watch, or two watches, may tell of one pod in either order.
+  if seen and version_of(pod) < version_of(seen.pod) then
+    if not is_gone then return end
+    pod = seen.pod
+  end
   if not seen then
     warn_if_unqueued(self.attempt, pod)
     seen = { pod = pod, status = { state = "Waiting", reason = "Starting" }, restarts = 0 }
