@@ -211,6 +211,20 @@ describe("kf.any", function()
     assert.same({ "Failed\t2\n", "Failed\t2\n" }, { (select(2, run("1"))), (select(2, run("1"))) })
   end)
 
+  it("makes nothing depend on a loser that has failed", function()
+    local run = pipeline [[
+      local has_lost
+      local function loser()
+        local _, err = pcall(function() job("a", "false", { V = v }):wait() end)
+        has_lost = true
+        error(err)
+      end
+      local function winner() repeat kf.sleep(tonumber(v) / 100) until has_lost end
+      kf.map({ 1 }, function() kf.any { loser, winner } end)
+      job("after"):wait()]]
+    assert.same({ "a after", "a" }, { (run("1")), (run("2")) })
+  end)
+
   it("does not let a loser's failure fail the run", function()
     local run = pipeline [[
       kf.any {

@@ -164,7 +164,7 @@ function Race.new(list, recorded)
   for position, entry in ipairs(list) do
     local branch = context.branch_of[entry] or {}
     self.sleeps[position] = core.object()
-    branch.gate = self:gate(position)
+    branch.gate, branch.is_racing = self:gate(position), true
     if branch.is_working then self.is_open = true end
   end
   return self

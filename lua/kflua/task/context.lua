@@ -25,6 +25,7 @@ local context = {}
 ---@field latest? kflua.Stamp The latest that its tasks had heard of when they ended.
 ---@field gate? kflua.Gate
 ---@field is_step? boolean It may outlive its parent, which so learns nothing from it.
+---@field is_racing? boolean Only the race hears of it, as it may lose.
 ---@field has_lost? boolean A race, so its failures do not count.
 ---@field is_working? boolean A step under it has begun, and not been adopted.
 
@@ -125,7 +126,7 @@ local LEAVE = tables.closer(function()
   local branch = current.branch
   while branch and not branch.is_step do
     if is_later(current.latest, branch.latest) then branch.latest = current.latest end
-    if core.cancelled() then return end
+    if core.cancelled() or branch.is_racing then return end
     branch = branch.parent
   end
 end)
